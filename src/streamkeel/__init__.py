@@ -1,0 +1,1 @@
+"""A gateway for Anthropic Messages clients that mends cut streams, or ends them truthfully."""

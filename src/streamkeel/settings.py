@@ -1,0 +1,191 @@
+"""The settings file: its shape, its defaults, and errors that name what is wrong."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct
+
+Seconds = Annotated[float, Meta(gt=0, le=10**7)]
+Count = Annotated[int, Meta(gt=0)]
+Kind = Literal["gemini", "vertex", "anthropic", "openai"]
+Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+T = TypeVar("T")
+
+
+class SettingsError(Exception):
+    """The message says what is wrong, for the person who wrote the file."""
+
+
+class Table(Struct, forbid_unknown_fields=True, frozen=True):
+    pass
+
+
+class Upstream(Table, frozen=True):
+    kind: Kind
+    base_url: str | None = None
+    api_key_env: str | None = None
+    api_key_file: str | None = None
+    pass_client_credentials: bool = False
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    project: str | None = None
+    location: Annotated[str, Meta(pattern="^[a-z0-9-]+$")] = "global"
+    credentials_file: str | None = None
+
+
+class Route(Table, frozen=True):
+    match: str
+    targets: Annotated[tuple[str, ...], Meta(min_length=1)]
+
+
+class Model(Table, frozen=True):
+    """Facts about the upstream models that `match`. Unset ones come from `models.py`."""
+
+    match: str
+    max_output: Count | None = None
+    prefill: bool | None = None
+    thinking_levels: tuple[Level, ...] | None = None
+    thinking_budget: tuple[int, int] | None = None
+    media_in_results: bool | None = None
+    search_with_tools: bool | None = None
+    sampling: bool | None = None
+    needs_reasoning: bool | None = None
+
+
+class Recovery(Table, frozen=True):
+    attempts: Annotated[int, Meta(ge=0, le=100)] = 3
+    stop_reason: Literal["max_tokens", "end_turn"] = "max_tokens"
+
+
+class Timeouts(Table, frozen=True):
+    keepalive: Seconds = 3
+    idle: Seconds = 300
+    total: Seconds = 3600
+    drain: Annotated[float, Meta(ge=0, le=10**7)] = 30
+
+
+class Limits(Table, frozen=True):
+    open_requests: Count = 10_000
+    buffered_mb: Count = 1024
+
+
+class Log(Table, frozen=True):
+    format: Literal["text", "json"] = "text"
+
+
+class Recording(Table, frozen=True):
+    directory: str
+    keep: Literal["failed", "all"] = "failed"
+    max_mb: Count = 256
+
+
+class Agy(Table, frozen=True):
+    binary: str | None = None
+    conversations: tuple[str, ...] | None = None
+    binary_sha256: tuple[Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")], ...] | None = None
+    log_file: str | None = None
+
+
+class Settings(Table, frozen=True):
+    listen: str = "127.0.0.1:8787"
+    client_key_env: str | None = None
+    client_key_file: str | None = None
+    upstreams: dict[str, Upstream] = {}
+    routes: tuple[Route, ...] = ()
+    models: tuple[Model, ...] = ()
+    recovery: Recovery = Recovery()
+    timeouts: Timeouts = Timeouts()
+    limits: Limits = Limits()
+    log: Log = Log()
+    recording: Recording | None = None
+    agy: Agy = Agy()
+
+
+def default_path(env: Mapping[str, str]) -> Path:
+    folder = env.get("XDG_CONFIG_HOME") or Path(env.get("HOME") or Path.home(), ".config")
+    return Path(folder, "streamkeel", "config.toml")
+
+
+def load(path: Path | None, env: Mapping[str, str] = os.environ) -> Settings:
+    """Read `path`, or else the default file if there is one."""
+    if path is None:
+        path = default_path(env)
+        if not path.exists():
+            return Settings()
+    try:
+        return parse(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except SettingsError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def parse(text: str) -> Settings:
+    try:
+        tables = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"not valid TOML: {error}") from None
+    # msgspec's errors leave out a dict's keys, so each upstream is first checked under its name.
+    if isinstance(upstreams := tables.get("upstreams"), dict):
+        for name, table in upstreams.items():
+            _check_upstream(name, _convert(table, Upstream, f"upstreams.{name}: "))
+    settings = _convert(tables, Settings)
+    split_address(settings.listen)
+    if settings.client_key_env and settings.client_key_file:
+        raise SettingsError("set client_key_env or client_key_file, not both")
+    return settings
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.strip().rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536):
+        raise SettingsError(f"listen: {address!r} is not HOST:PORT, such as 127.0.0.1:8787")
+    return host.strip("[]"), int(port)
+
+
+def _convert(table: object, shape: type[T], where: str = "") -> T:
+    try:
+        return msgspec.convert(table, shape)
+    except msgspec.ValidationError as error:
+        text = str(error).replace("Object contains unknown field", "unknown key")
+        text = text.replace("Object missing required field", "missing key").replace("`$.", "`")
+        raise SettingsError(where + text) from None
+
+
+_KEYS_OF_ONE_KIND = {
+    "pass_client_credentials": "anthropic",
+    "max_tokens_field": "openai",
+    "project": "vertex",
+    "credentials_file": "vertex",
+}
+
+
+def _check_upstream(name: str, upstream: Upstream) -> None:
+    where = f"upstreams.{name}"
+    if "/" in name:
+        raise SettingsError(f"{where}: a name cannot hold '/', which parts upstream from model in a target")
+    for key, kind in _KEYS_OF_ONE_KIND.items():
+        if getattr(upstream, key) and upstream.kind != kind:
+            raise SettingsError(f'{where}: {key} is only for kind = "{kind}"')
+    sources = sum(map(bool, (upstream.api_key_env, upstream.api_key_file, upstream.pass_client_credentials)))
+    if sources > 1:
+        raise SettingsError(f"{where}: set only one of api_key_env, api_key_file and pass_client_credentials")
+    if sources and upstream.kind == "vertex":
+        raise SettingsError(f"{where}: vertex takes Google credentials (credentials_file), not an API key")
+    if upstream.base_url is not None and not _is_plain_url(upstream.base_url.strip()):
+        raise SettingsError(f"{where}: base_url must be http(s)://HOST[:PORT][/PATH], with no user or query")
+
+
+def _is_plain_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        usable = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+    return usable and not (url.username or url.query or url.fragment) and text.isprintable() and " " not in text
