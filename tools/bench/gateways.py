@@ -1,0 +1,160 @@
+"""Configure and start each gateway in front of an upstream. Each is a context manager.
+
+The peers get their cheapest ordinary setup: one process, no request log, and no calls to anyone.
+"""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from . import install
+from .client import KEY
+from .processes import HOST, Server, free_port, scratch_home, serve
+from .upstream import Upstream
+
+GEMINI, CLAUDE, GPT = "gemini-2.5-pro", "claude-sonnet-4-5", "gpt-4.1"
+STREAMKEEL_COMMAND = (sys.executable, "-m", "streamkeel")
+RECORDINGS = "recordings"  # a folder in streamkeel's scratch home
+
+# For each route, the model that a client asks for to take it.
+STREAMKEEL_MODELS = {"gemini": GEMINI, "anthropic": CLAUDE, "openai": GPT, "gemini-tls": f"tls-{GEMINI}"}
+ROUTER_MODELS = {"gemini": f"gemini,{GEMINI}", "anthropic": f"anthropic,{CLAUDE}"}
+
+
+@contextlib.contextmanager
+def streamkeel(upstream: Upstream, record: bool = False) -> Iterator[Server]:
+    routes = {
+        "gemini": ("gemini", upstream.url, GEMINI),
+        "anthropic": ("anthropic", upstream.url, CLAUDE),
+        "openai": ("openai", f"{upstream.url}/v1", GPT),
+        "gemini-tls": ("gemini", upstream.tls_url, GEMINI),
+    }
+    with scratch_home() as home:
+        settings = "".join(
+            f'[upstreams.{route}]\nkind = "{kind}"\nbase_url = "{url}"\napi_key_env = "UPSTREAM_KEY"\n'
+            f'[[routes]]\nmatch = "{STREAMKEEL_MODELS[route]}"\ntargets = ["{route}/{model}"]\n'
+            for route, (kind, url, model) in routes.items()
+        )
+        if record:
+            settings += f'[recording]\ndirectory = "{home / RECORDINGS}"\nkeep = "all"\n'
+        (home / "config.toml").write_text(settings)
+        port = free_port()
+        command = [*STREAMKEEL_COMMAND, "serve", "--config", "config.toml", "--listen", f"{HOST}:{port}"]
+        env = {"SSL_CERT_FILE": str(upstream.ca_file), "UPSTREAM_KEY": KEY}
+        with serve(command, home, port, "/healthz", env) as server:
+            yield server
+
+
+@contextlib.contextmanager
+def claude_code_router(upstream_url: str) -> Iterator[Server]:
+    """Install it if need be. Models other than `ROUTER_MODELS` take its Gemini route."""
+    command = [install.program("node"), install.claude_code_router(), "start"]
+    providers = [
+        {
+            "name": name,
+            "api_base_url": upstream_url + path,
+            "api_key": KEY,
+            "models": [model],
+            "transformer": {"use": [transformer]},
+        }
+        for name, path, model, transformer in (
+            ("gemini", "/v1beta/models/", GEMINI, "gemini"),
+            ("anthropic", "/v1/messages", CLAUDE, "Anthropic"),
+        )
+    ]
+    port = free_port()
+    config = {
+        "LOG": False,
+        "HOST": HOST,
+        "PORT": port,
+        "NON_INTERACTIVE_MODE": True,
+        "Providers": providers,
+        "Router": {"default": ROUTER_MODELS["gemini"]},
+    }
+    with scratch_home() as home:
+        (home / ".claude-code-router").mkdir()
+        (home / ".claude-code-router/config.json").write_text(json.dumps(config))
+        with serve(command, home, port, "/health", {"TMPDIR": str(home)}) as server:
+            yield server
+
+
+@contextlib.contextmanager
+def litellm(upstream_url: str, rust: bool = False) -> Iterator[Server]:
+    program = install.litellm_rust() if rust else install.litellm()
+    name, provider, base = (CLAUDE, "anthropic", "") if rust else (GEMINI, "gemini", "/v1beta")
+    model = {"model": f"{provider}/{name}", "api_key": KEY, "api_base": upstream_url + base}
+    config = {
+        "model_list": [{"model_name": name, "litellm_params": model}],
+        "general_settings": {"master_key": KEY},
+    }
+    # Without these it downloads each table at start-up.
+    tables = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
+    env = {f"LITELLM_LOCAL_{table}": "True" for table in tables.split()} | {
+        "LITELLM_TELEMETRY_DISABLED": "true",
+        "HF_HUB_OFFLINE": "1",
+        "LITELLM_MODE": "PRODUCTION",  # or it reads any .env file above its own folder
+        "LITELLM_LOG": "ERROR",
+        "RUST_LOG": "error",
+        "LITELLM_RUST_FIRST": str(rust).lower(),
+    }
+    port = free_port()
+    command = [program, "--host", HOST, "--port", str(port), "--config", "config.yaml"]
+    with scratch_home() as home:
+        (home / "config.yaml").write_text(json.dumps(config))  # JSON is YAML
+        with serve(command, home, port, "/health/liveliness", env) as server:
+            yield server
+
+
+NGINX_CONFIG = """
+daemon off; master_process off; pid nginx.pid;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    client_body_buffer_size 1m;
+    client_body_temp_path tmp; proxy_temp_path tmp;
+    fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
+    upstream provider {{ server {host}:{upstream_port}; keepalive 64; }}
+    server {{
+        listen {host}:{port};
+        location / {{
+            proxy_pass http://provider;
+            proxy_buffering off; proxy_http_version 1.1; proxy_set_header Connection "";
+        }}
+    }}
+}}
+"""
+
+
+@contextlib.contextmanager
+def nginx(upstream: Upstream) -> Iterator[Server]:
+    program, port = install.program("nginx"), free_port()
+    with scratch_home() as home:
+        config = home / "nginx.conf"
+        config.write_text(NGINX_CONFIG.format(host=HOST, port=port, upstream_port=upstream.port))
+        with serve([program, "-p", home, "-c", config, "-e", "stderr"], home, port, "/healthz") as server:
+            yield server
+
+
+class Gateway(NamedTuple):
+    start: Callable[[Upstream], contextlib.AbstractContextManager[Server]]
+    models: dict[str, str]
+    paced_streams: int = 100
+    proof_header: tuple[bytes, bytes] | None = None  # on each reply that took the path to be measured
+
+
+US = "streamkeel"
+GATEWAYS = {
+    US: Gateway(streamkeel, STREAMKEEL_MODELS),
+    "claude-code-router": Gateway(lambda upstream: claude_code_router(upstream.url), ROUTER_MODELS),
+    # It would need several cores to keep up with 100 paced streams.
+    "litellm": Gateway(lambda upstream: litellm(upstream.url), {"gemini": GEMINI}, paced_streams=10),
+    # The front silently hands to Python whatever it will not serve itself.
+    "litellm-rust": Gateway(
+        lambda upstream: litellm(upstream.url, rust=True),
+        {"anthropic": CLAUDE},
+        proof_header=(b"x-litellm-gateway", b"rust"),
+    ),
+    "nginx": Gateway(nginx, {"anthropic": CLAUDE}),
+}

@@ -1,0 +1,74 @@
+"""Check that a reply is whole, and work out when its parts arrived."""
+
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator
+
+from msgspec.json import decode
+
+from .client import Reply
+from .script import Script
+
+
+class Broken(Exception):
+    """A gateway did not do the work that was to be measured, so its figure would mean nothing."""
+
+
+def check_stream(reply: Reply) -> None:
+    _check_http(reply)
+    check_events(reply.script, reply.body())
+
+
+def check_events(script: Script, body: bytes) -> None:
+    events = [event for _, event in _events([(0, body)])]
+    if not events or events[-1].get("type") != "message_stop":
+        raise Broken(f"the stream does not end with message_stop: {body[-300:]!r}")
+    deltas = [event["delta"] for event in events if event.get("type") == "content_block_delta"]
+    _check_text(script, "".join(delta.get("text", "") for delta in deltas))
+    arguments = "".join(delta.get("partial_json", "") for delta in deltas)
+    if (decode(arguments) if arguments else None) != script.tool_input():
+        raise Broken("the tool call differs from the one sent")
+
+
+def check_message(reply: Reply) -> None:
+    _check_http(reply)
+    _check_text(reply.script, "".join(block.get("text", "") for block in decode(reply.body())["content"]))
+
+
+def check_count(reply: Reply) -> None:
+    _check_http(reply)
+    if decode(reply.body()).get("input_tokens") != reply.script.input_tokens():
+        raise Broken(f"not the upstream's count: {reply.body()!r}")
+
+
+def arrivals(reply: Reply) -> list[float]:
+    """When the last character of each upstream event arrived. A gateway may merge or split events."""
+    texts = [(at, event.get("delta", {}).get("text", "")) for at, event in _events(reply.reads)]
+    received = list(itertools.accumulate(len(text) for _, text in texts))
+    sent = itertools.accumulate(map(len, reply.script.pieces()))
+    return [texts[bisect.bisect_left(received, chars)][0] for chars in sent]
+
+
+def longest_silence(reply: Reply) -> float:
+    return max(later - earlier for (earlier, _), (later, _) in itertools.pairwise(reply.reads))
+
+
+def _check_http(reply: Reply) -> None:
+    if reply.status != 200:
+        raise Broken(f"HTTP {reply.status}: {reply.body()[:300]!r}" if reply.status else "no response")
+    if not reply.complete:
+        raise Broken("the connection ended before the body did")
+
+
+def _check_text(script: Script, text: str) -> None:
+    sent = "".join(script.pieces())
+    if text != sent:
+        at = next(at for at, pair in enumerate(itertools.zip_longest(text, sent)) if pair[0] != pair[1])
+        raise Broken(f"at character {at}, {sent[at : at + 60]!r} arrived as {text[at : at + 60]!r}")
+
+
+def _events(reads: Iterable[tuple[float, bytes]]) -> Iterator[tuple[float, dict]]:
+    unfinished = b""
+    for at, data in reads:
+        *lines, unfinished = (unfinished + data).split(b"\n")
+        yield from ((at, decode(line[5:])) for line in lines if line.startswith(b"data:"))

@@ -1,0 +1,116 @@
+"""The results as Markdown tables, and as JSON."""
+
+import os
+import platform
+from collections.abc import Iterable, Sequence
+
+from . import install
+from .gateways import GATEWAYS, US
+from .rounds import Case, Results
+from .scenarios import SCENARIOS, SIZES
+from .targets import TARGETS, Ratio, ratios
+
+
+def markdown(results: Results) -> str:
+    sections = {
+        "Beside the peers: median (lowest to highest)": _beside_peers(results),
+        "streamkeel alone": _alone(results),
+        "Ten times the usual size": _sizes(results),
+        "Targets": _targets(results),
+        "Failures": _table(
+            ["Scenario", "Route", "Gateway", "Why"],
+            ([*case, " ".join(why.split()).replace("|", "/")] for case, why in results.failures.items()),
+        ),
+    }
+    return "\n\n".join(f"### {title}\n\n{table}" for title, table in sections.items() if table)
+
+
+def as_json(results: Results) -> dict:
+    return {
+        "machine": {"cores": os.cpu_count(), "cpu": platform.machine(), "python": platform.python_version()},
+        "peers": {
+            "claude-code-router": install.ROUTER_VERSION,
+            "litellm": install.LITELLM_VERSION,
+            "litellm-rust": install.LITELLM_RUST_VERSION,
+        },
+        "cases": [case._asdict() | {"rounds": rounds} for case, rounds in results.rounds.items()],
+        "ratios": [ratio.target._asdict() | {"ratio": ratio.value} for ratio in ratios(results)],
+        "failures": [case._asdict() | {"why": why} for case, why in results.failures.items()],
+    }
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _beside_peers(results: Results) -> str:
+    cases = [case for case in results.rounds if SCENARIOS[case.scenario].peers]
+    gateways = [name for name in GATEWAYS if any(case.gateway == name for case in cases)]
+    lines = dict.fromkeys(
+        (case.scenario, case.route, name) for case in cases for name in results.rounds[case][0]
+    )
+    return _table(
+        ["Scenario", "Route", "Figure", *gateways],
+        (
+            [scenario, route, name, *(_cell(results, Case(scenario, route, each), name) for each in gateways)]
+            for scenario, route, name in lines
+        ),
+    )
+
+
+def _alone(results: Results) -> str:
+    return _table(
+        ["Scenario", "Figure", US],
+        (
+            [case.scenario, name, _cell(results, case, name)]
+            for case, rounds in results.rounds.items()
+            if not (SCENARIOS[case.scenario].peers or case.scenario.startswith("size-"))
+            for name in rounds[0]
+        ),
+    )
+
+
+def _sizes(results: Results) -> str:
+    rows = []
+    for size, (_, _, route) in SIZES.items():
+        pair = [Case(f"size-{size}-{factor}x", route, US) for factor in (1, 10)]
+        for name in dict.fromkeys(name for case in pair for name in results.rounds.get(case, [{}])[0]):
+            usual, tenfold = (results.median(case, name) for case in pair)
+            growth = f"{tenfold / usual:.1f} ×" if usual and tenfold else ""
+            rows.append([size, name, *(_cell(results, case, name) for case in pair), growth])
+    return _table(["What grows", "Figure", "Usual", "Ten times", "Growth"], rows)
+
+
+def _targets(results: Results) -> str:
+    def verdict(ratio: Ratio, limit: float | None) -> str:
+        return {None: "", True: f"{limit:g} met", False: f"{limit or 0:g} **missed**"}[ratio.meets(limit)]
+
+    measured = ratios(results)
+    table = _table(
+        ["Measure", "Against", "Ours", "Theirs", "Ratio", "Must reach", "Goal"],
+        (
+            [
+                ratio.target.label,
+                ratio.target.against,
+                *map(number, (ratio.ours, ratio.theirs, ratio.value)),
+                verdict(ratio, ratio.target.must),
+                verdict(ratio, ratio.target.goal),
+            ]
+            for ratio in measured
+        ),
+    )
+    return table and f"{table}\n\nThis run measured {len(measured)} of the {len(TARGETS)} targets."
+
+
+def _cell(results: Results, case: Case, figure: str) -> str:
+    if case not in results.rounds:
+        return "failed" if case in results.failures else ""
+    values = [figures[figure] for figures in results.rounds[case]]
+    spread = f" ({number(min(values))} to {number(max(values))})" if len(values) > 1 else ""
+    return number(results.median(case, figure)) + spread
+
+
+def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    body = list(rows)
+    lines = [head, ["---"] * len(head), *body] if body else []
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

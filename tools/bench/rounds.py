@@ -1,0 +1,107 @@
+"""Run the scenarios in rounds. Gateways take turns, so that a noisy minute falls on all of them."""
+
+import asyncio
+import contextlib
+import gc
+import statistics
+import subprocess
+import sys
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+
+from . import upstream as upstreams
+from .gateways import GATEWAYS, US
+from .install import Unavailable
+from .load import Subject
+from .processes import Server, log_tail
+from .replies import Broken
+from .scenarios import SCENARIOS, Figures
+
+MEASURE_SECONDS = 120
+FAILURES = (Broken, Unavailable, OSError, msgspec.DecodeError, subprocess.TimeoutExpired)
+
+
+class Case(NamedTuple):
+    scenario: str
+    route: str
+    gateway: str
+
+
+class Results:
+    def __init__(self) -> None:
+        self.rounds: dict[Case, list[Figures]] = {}
+        self.failures: dict[Case, str] = {}  # a case that fails once has no figures at all
+
+    def median(self, case: Case, figure: str) -> float | None:
+        if case not in self.rounds:
+            return None
+        return statistics.median(figures[figure] for figures in self.rounds[case])
+
+
+def run(scenarios: list[str], gateways: list[str], routes: Collection[str], rounds: int) -> Results:
+    results = Results()
+    with upstreams.start() as upstream, contextlib.ExitStack() as warm_servers:
+        runner = _Runner(upstream, warm_servers)
+        for name in scenarios:
+            scenario = SCENARIOS[name]
+            cases = [
+                Case(name, route, gateway)
+                for route in scenario.routes
+                for gateway in gateways
+                if route in routes and route in GATEWAYS[gateway].models and (scenario.peers or gateway == US)
+            ]
+            # Round 0 warms up compilers, caches and connection pools, and is not counted.
+            for number in range(1 if scenario.fresh else 0, rounds + 1):
+                for case in cases if number % 2 else reversed(cases):
+                    if case in results.failures:
+                        continue
+                    try:
+                        figures = runner.measure(case)
+                    except FAILURES as error:
+                        results.failures[case] = str(error) or f"not done in {MEASURE_SECONDS} s"
+                        results.rounds.pop(case, None)
+                        print(*case, "FAILED:", results.failures[case], file=sys.stderr)
+                        continue
+                    if number:
+                        results.rounds.setdefault(case, []).append(figures)
+                    shown = (f"{value:.4g}" for value in figures.values())
+                    print(*case, f"round {number}:" if number else "warm-up:", *shown, file=sys.stderr)
+    return results
+
+
+class _Runner:
+    def __init__(self, upstream: upstreams.Upstream, warm_servers: contextlib.ExitStack) -> None:
+        self.upstream, self.warm_servers = upstream, warm_servers
+        self.warm: dict[str, Server] = {}
+        self.unavailable: set[str] = set()
+
+    def measure(self, case: Case) -> Figures:
+        scenario = SCENARIOS[case.scenario]
+        with contextlib.ExitStack() as this_round:
+            if scenario.fresh:
+                server = self._start(case, this_round)
+            elif not (server := self.warm.get(case.gateway)):
+                server = self.warm[case.gateway] = self._start(case, self.warm_servers)
+            subject = Subject(GATEWAYS[case.gateway], server, case.route, self.upstream)
+            gc.disable()  # our own pauses must not pass for the gateway's
+            try:
+                return asyncio.run(asyncio.wait_for(scenario.measure(subject), MEASURE_SECONDS))
+            except FAILURES:
+                print(f"The end of {case.gateway}'s output:\n{log_tail(server.home)}", file=sys.stderr)
+                raise
+            finally:
+                gc.enable()
+                gc.collect()
+
+    def _start(self, case: Case, owner: contextlib.ExitStack) -> Server:
+        if case.gateway in self.unavailable:
+            raise Unavailable("it could not be started earlier in this run")
+        options = SCENARIOS[case.scenario].start_options or {}
+        try:
+            return owner.enter_context(GATEWAYS[case.gateway].start(self.upstream, **options))
+        except Unavailable:
+            if not options:
+                self.unavailable.add(case.gateway)
+            raise

@@ -1,0 +1,293 @@
+"""What is measured. Each scenario loads one subject once, and returns its figures by name."""
+
+import asyncio
+import contextlib
+import functools
+import resource
+import statistics
+import subprocess
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+import wsproto
+from msgspec.json import decode
+from wsproto.events import AcceptConnection, Message, Ping, Request
+
+from . import dialects, gateways, prompts, replies
+from .client import Client, Reply
+from .load import Subject, cpu_per_request, held_streams, repeat
+from .processes import HOST, isolated
+from .script import Script
+
+Figures = dict[str, float]
+
+BURST_EVENTS = 2000
+PACED_EVENTS = 150
+GAP_MS = 20
+HELD_STREAMS = 500
+FEW_STREAMS, MANY_STREAMS = 10, 5000
+KEEPALIVE_SECONDS = 3  # streamkeel's default
+
+# The figures that have targets.
+PER_EVENT = "CPU per event, µs"
+PER_REQUEST = "CPU per request, ms"
+IDLE_MEMORY = "idle memory, MB"
+HELD_MEMORY = "memory per held stream, KB"
+AMONG_FEW = f"CPU per request among {FEW_STREAMS} streams, ms"
+AMONG_MANY = f"CPU per request among {MANY_STREAMS:,} streams, ms"
+
+
+async def burst(subject: Subject) -> Figures:
+    cpu = await cpu_per_request(subject, lambda: prompts.short(events=BURST_EVENTS))
+    return {PER_EVENT: cpu / BURST_EVENTS * 1e6}
+
+
+async def paced(subject: Subject) -> Figures:
+    cpu = await cpu_per_request(
+        subject,
+        lambda: prompts.short(events=PACED_EVENTS, gap_ms=GAP_MS),
+        at_once=subject.gateway.paced_streams,
+        seconds=0,
+        stagger=0.317,  # not a multiple of the gap: streams in step would be cheaper than real ones
+    )
+    return {PER_EVENT: cpu / PACED_EVENTS * 1e6}
+
+
+async def tiny(subject: Subject, seconds: float = 1) -> Figures:
+    return {PER_REQUEST: await cpu_per_request(subject, prompts.short, at_once=4, seconds=seconds) * 1e3}
+
+
+async def large(subject: Subject) -> Figures:
+    return {PER_REQUEST: await cpu_per_request(subject, prompts.conversation) * 1e3}
+
+
+async def delay(subject: Subject) -> Figures:
+    """The same light load goes through the gateway and straight to the upstream, at the same time."""
+
+    async def stream(client: Client) -> list[Reply]:
+        with client:
+            prompt = functools.partial(prompts.short, events=7, gap_ms=GAP_MS, timed=1)
+            return await repeat(lambda: client.ask(prompt()), at_once=4, seconds=3, stagger=0.13)
+
+    async def direct_stream() -> list[Reply]:
+        await asyncio.sleep(GAP_MS / 2000)  # out of step, so that neither queues behind the other
+        return await stream(Client(subject.upstream.port, gateways.CLAUDE))
+
+    through, direct = await asyncio.gather(stream(subject.client()), direct_stream())
+    for reply in through:
+        subject.check(reply)
+    sent_at = decode(await subject.tell_upstream("/sent-at"), type=dict[int, list[float]])
+
+    def per_event(reply: Reply) -> list[float]:
+        times = zip(sent_at[reply.script.seed], replies.arrivals(reply), strict=True)
+        return [arrived - sent for sent, arrived in times][1:]
+
+    def to_first_token(reply: Reply) -> list[float]:
+        return [replies.arrivals(reply)[0] - reply.asked_at]
+
+    figures = {}
+    for name, waits in (("per event", per_event), ("to first token", to_first_token)):
+        theirs, floor = (
+            statistics.quantiles([wait for reply in side for wait in waits(reply)], n=100, method="inclusive")
+            for side in (through, direct)
+        )
+        for rank in (50, 99):
+            figures[f"added {name}, p{rank}, ms"] = (theirs[rank - 1] - floor[rank - 1]) * 1e3
+    return figures
+
+
+async def start_up(subject: Subject) -> Figures:
+    return {"until ready, s": subject.server.start_seconds, "CPU, s": subject.server.cpu_seconds()}
+
+
+async def memory(subject: Subject) -> Figures:
+    await _load_lazy_code(subject)
+    await asyncio.sleep(1)
+    idle = subject.server.resident_kb()
+    async with held_streams(subject, HELD_STREAMS):
+        await asyncio.sleep(1)
+        grown = subject.server.resident_kb() - idle
+    return {IDLE_MEMORY: idle / 1024, HELD_MEMORY: grown / HELD_STREAMS}
+
+
+async def crowd(subject: Subject) -> Figures:
+    """The requests are charged for the open streams' keepalives too, over one whole period."""
+    await tiny(subject)
+    figures = {}
+    for name, count in ((AMONG_FEW, FEW_STREAMS), (AMONG_MANY, MANY_STREAMS)):
+        async with held_streams(subject, count):
+            figures[name] = (await tiny(subject, KEEPALIVE_SECONDS))[PER_REQUEST]
+            if count == MANY_STREAMS:
+                before = subject.server.cpu_seconds()
+                await asyncio.sleep(KEEPALIVE_SECONDS)
+                share = (subject.server.cpu_seconds() - before) / KEEPALIVE_SECONDS
+                figures[f"CPU of {count:,} waiting streams alone, % of a core"] = share * 100
+    return figures
+
+
+async def unstreamed(subject: Subject) -> Figures:
+    async def cpu(events: int) -> float:
+        def prompt() -> prompts.Prompt:
+            script, fields = prompts.short(events=events)
+            return prompts.Prompt(script, fields | {"stream": False})
+
+        return await cpu_per_request(subject, prompt, check=replies.check_message)
+
+    return {PER_EVENT: await cpu(BURST_EVENTS) / BURST_EVENTS * 1e6, PER_REQUEST: await cpu(3) * 1e3}
+
+
+async def count_tokens(subject: Subject) -> Figures:
+    async def cpu(make_prompt: Callable[[], prompts.Prompt]) -> float:
+        def prompt() -> prompts.Prompt:
+            made = make_prompt()
+            del made.fields["stream"], made.fields["max_tokens"]
+            return made
+
+        path = "/v1/messages/count_tokens"
+        return await cpu_per_request(subject, prompt, path=path, check=replies.check_count) * 1e3
+
+    return {
+        PER_REQUEST: await cpu(prompts.short),
+        "CPU per 400 KB request, ms": await cpu(prompts.conversation),
+    }
+
+
+async def resume(subject: Subject) -> Figures:
+    figures = {}
+    for name, cut_after in (("uncut", 0), ("cut halfway", 100)):
+        durations = []
+
+        def check(reply: Reply, durations: list[float] = durations) -> None:
+            subject.check(reply)
+            durations.append(reply.reads[-1][0] - reply.asked_at)
+
+        prompt = functools.partial(prompts.short, events=200, cut_after=cut_after)
+        cpu = await cpu_per_request(subject, prompt, at_once=10, check=check)
+        figures[f"CPU per 200-event reply, {name}, ms"] = cpu * 1e3
+        figures[f"time per 200-event reply, {name}, ms"] = statistics.median(durations) * 1e3
+    return figures
+
+
+async def recording(subject: Subject) -> Figures:
+    await _load_lazy_code(subject)
+    figures = await burst(subject) | await tiny(subject)
+    if not any(path.is_file() for path in (subject.server.home / gateways.RECORDINGS).rglob("*")):
+        raise replies.Broken("nothing was recorded")
+    return figures
+
+
+async def status_page(subject: Subject) -> Figures:
+    async with _watching_events(subject.server.port):
+        return await burst(subject) | await tiny(subject)
+
+
+async def replay(subject: Subject) -> Figures:
+    script = Script.new(events=BURST_EVENTS)
+    file = subject.server.home / "gemini.sse"
+    file.write_bytes(b"".join(dialects.gemini(script, script.pieces()).texts))
+    command = [*gateways.STREAMKEEL_COMMAND, "replay", file]
+    began, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(command, capture_output=True, timeout=60, **isolated(subject.server.home))
+    took, after = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
+    if done.returncode:
+        raise replies.Broken(f"exit status {done.returncode}: {done.stderr[-300:]!r}")
+    replies.check_events(script, done.stdout)
+    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return {f"time for {BURST_EVENTS:,} events, s": took, "CPU, s": cpu}
+
+
+def sized(make_prompt: Callable[[int], prompts.Prompt], size: int) -> Callable[[Subject], Awaitable[Figures]]:
+    """One request, over and over, while the keepalives of 20 bystanders fall due one after another."""
+
+    async def measure(subject: Subject) -> Figures:
+        prompt = make_prompt(size)
+        await _load_lazy_code(subject)
+        before = subject.server.resident_kb()
+        # Checking big replies stalls this client, so it waits until the bystanders have gone.
+        answered: list[Reply] = []
+        async with held_streams(subject, 20, apart=0.025) as bystanders:
+            cpu = await cpu_per_request(
+                subject, lambda: prompt, seconds=KEEPALIVE_SECONDS + 0.2, check=answered.append
+            )
+        for reply in answered:
+            subject.check(reply)
+        return {
+            PER_REQUEST: cpu * 1e3,
+            "peak memory above idle, MB": (subject.server.peak_kb() - before) / 1024,
+            "longest silence for a bystander, s": max(map(replies.longest_silence, bystanders)),
+        }
+
+    return measure
+
+
+async def _load_lazy_code(subject: Subject) -> None:
+    with subject.client() as client:
+        for _ in range(20):
+            subject.check(await client.ask(prompts.short()))
+
+
+@contextlib.asynccontextmanager
+async def _watching_events(port: int) -> AsyncIterator[None]:
+    """Read the status page's WebSocket, as a browser would."""
+    reader, writer = await asyncio.open_connection(HOST, port)
+    socket = wsproto.WSConnection(wsproto.ConnectionType.CLIENT)
+    origin = [(b"origin", f"http://{HOST}:{port}".encode())]
+    writer.write(socket.send(Request(host=f"{HOST}:{port}", target="/events", extra_headers=origin)))
+    seen = set()
+
+    async def read() -> None:
+        while data := await reader.read(65536):
+            socket.receive_data(data)
+            for event in socket.events():
+                seen.add(Message if isinstance(event, Message) else type(event))
+                if isinstance(event, Ping):
+                    writer.write(socket.send(event.response()))
+
+    reading = asyncio.create_task(read())
+    try:
+        yield
+        if reading.done() or not seen >= {AcceptConnection, Message}:
+            raise replies.Broken("/events did not stay open and send messages")
+    finally:
+        reading.cancel()
+        writer.close()
+
+
+class Scenario(NamedTuple):
+    measure: Callable[[Subject], Awaitable[Figures]]
+    routes: tuple[str, ...] = ("gemini",)
+    peers: bool = False
+    fresh: bool = False  # a new process each round, where an earlier load would blur the figure
+    start_options: dict | None = None
+
+
+TWO_ROUTES = ("gemini", "anthropic")
+ALL_ROUTES = tuple(gateways.STREAMKEEL_MODELS)
+SIZES = {  # how to make the request, its usual size, and its route
+    "history": (lambda kb: prompts.conversation(kb=kb), 400, "gemini"),
+    "messages": (lambda count: prompts.conversation(kb=count // 2, messages=count), 200, "gemini"),
+    "images": (prompts.images, 3, "gemini"),
+    "tool-call": (prompts.tool_call, 1_000_000, "anthropic"),
+    "frame": (lambda chars: prompts.short(frame_chars=chars, gap_ms=1), 1_000_000, "gemini"),
+}
+SCENARIOS = {
+    "burst": Scenario(burst, ALL_ROUTES, peers=True),
+    "paced": Scenario(paced, ALL_ROUTES, peers=True),
+    "tiny": Scenario(tiny, ALL_ROUTES, peers=True),
+    "large": Scenario(large, (*TWO_ROUTES, "openai"), peers=True),
+    "delay": Scenario(delay, TWO_ROUTES, peers=True),
+    "memory": Scenario(memory, TWO_ROUTES, peers=True, fresh=True),
+    "crowd": Scenario(crowd, fresh=True),
+    "start-up": Scenario(start_up, fresh=True),
+    "unstreamed": Scenario(unstreamed),
+    "count-tokens": Scenario(count_tokens),
+    "resume": Scenario(resume),
+    "recording": Scenario(recording, fresh=True, start_options={"record": True}),
+    "status-page": Scenario(status_page),
+    "replay": Scenario(replay),
+} | {
+    f"size-{name}-{factor}x": Scenario(sized(make_prompt, usual * factor), (route,), fresh=True)
+    for name, (make_prompt, usual, route) in SIZES.items()
+    for factor in (1, 10)
+}
