@@ -52,6 +52,7 @@ class Model(Table, frozen=True):
     thinking_budget: tuple[int, int] | None = None
     media_in_results: bool | None = None
     search_with_tools: bool | None = None
+    signed_calls: bool | None = None
     sampling: bool | None = None
     needs_reasoning: bool | None = None
 
@@ -188,4 +189,6 @@ def _is_plain_url(text: str) -> bool:
         usable = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
     except ValueError:
         return False
-    return usable and not (url.username or url.query or url.fragment) and text.isprintable() and " " not in text
+    return (
+        usable and not (url.username or url.query or url.fragment) and text.isprintable() and " " not in text
+    )

@@ -1,0 +1,5 @@
+import sys
+
+from streamkeel.cli import main
+
+sys.exit(main())

@@ -1,0 +1,44 @@
+"""The command line. Each command imports only what it needs, to start quickly and stay small."""
+
+import argparse
+import sys
+from importlib import import_module
+
+from streamkeel.settings import SettingsError
+
+# Each module has `main(argv) -> int`, and parses its own arguments.
+_COMMANDS = {
+    "run": ("daemon.run", "run one command, such as claude, with a private gateway"),
+    "serve": ("daemon.serve", "run the gateway as a daemon"),
+    "check": ("daemon.check", "validate the settings and probe each upstream"),
+    "demo": ("lab.demo", "show broken streams without and with the gateway; needs no key"),
+    "replay": ("lab.replay", "play a recorded stream through the gateway, with a fault at any byte"),
+    "agy": ("agy.cli", "run the Antigravity CLI without its stale errors"),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="streamkeel",
+        description="A gateway for Claude Code that mends cut streams, or ends them truthfully.",
+        epilog="commands:\n" + "\n".join(f"  {name:8}{about}" for name, (_, about) in _COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="print the version")
+    parser.add_argument(
+        "command", nargs="?", choices=_COMMANDS, metavar="COMMAND", help="each has its own --help"
+    )
+    arguments = parser.parse_args(sys.argv[1:2])
+    if arguments.version:
+        print(import_module("importlib.metadata").version("streamkeel"))
+        return 0
+    if arguments.command is None:
+        parser.print_help()
+        return 2
+    try:
+        return int(import_module(f"streamkeel.{_COMMANDS[arguments.command][0]}").main(sys.argv[2:]))
+    except SettingsError as error:
+        print(f"streamkeel: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""The gateway as a process: `serve`, `run` and `check`."""

@@ -1,0 +1,71 @@
+"""Requests for an Anthropic upstream: the client's own, changed as little as possible."""
+
+import re
+
+from streamkeel.dialects.base import Ask, Outbound, vertex_path
+from streamkeel.dialects.headers import without_credentials
+from streamkeel.failure import Headers, Json
+from streamkeel.messages import marks
+
+_SMALLEST_THINKING_BUDGET = 1024
+_VERTEX_VERSION = "vertex-2023-10-16"
+
+
+def encode(ask: Ask) -> Outbound:
+    target = ask.target
+    stated_limit = re.match(r"max_tokens: \d+ > (\d{1,9})", ask.rejected_option or "")
+    limit = int(stated_limit[1]) if stated_limit else target.facts.max_output
+    max_tokens = min(ask.max_tokens, limit or ask.max_tokens)
+    body = {**_body(ask), "max_tokens": max_tokens, "stream": True}
+
+    thinking = ask.request.fields.thinking
+    if thinking and thinking.type == "enabled":
+        lowered = max_tokens < ask.request.fields.max_tokens and (thinking.budget_tokens or 0) >= max_tokens
+        # With a budget, a tool loop must begin with thinking, and the budget must fit in max_tokens.
+        if not ask.old_thinking or (lowered and max_tokens <= _SMALLEST_THINKING_BUDGET):
+            del body["thinking"]
+            body.pop("context_management", None)  # its edits of thinking need thinking to be on
+        elif lowered:
+            body["thinking"] = {**body["thinking"], "budget_tokens": max_tokens - 1}
+
+    if target.provider.settings.kind == "vertex":
+        del body["model"]
+        return _for_vertex(ask, target.model, ":streamRawPredict", body)
+    return Outbound(f"/v1/messages{ask.request.query}", body, _headers(ask))
+
+
+def encode_count(ask: Ask) -> Outbound:
+    if ask.target.provider.settings.kind == "vertex":
+        return _for_vertex(ask, "count-tokens", ":rawPredict", _body(ask))
+    return Outbound(f"/v1/messages/count_tokens{ask.request.query}", _body(ask), _headers(ask))
+
+
+def _body(ask: Ask) -> Json:
+    return {**ask.request.body, "model": ask.target.model, "messages": list(map(_untagged, ask.messages))}
+
+
+def _untagged(message: Json) -> Json:
+    """An upstream that does not sign its thinking gets it back unsigned, as it sent it."""
+
+    def is_tagged(block: Json) -> bool:
+        return block["type"] == "thinking" and bool(marks.read_signature(block.get("signature") or "")[0])
+
+    blocks = message.get("content")
+    if message["role"] != "assistant" or not isinstance(blocks, list) or not any(map(is_tagged, blocks)):
+        return message
+    return {**message, "content": [{**b, "signature": ""} if is_tagged(b) else b for b in blocks]}
+
+
+def _headers(ask: Ask) -> Headers:
+    headers = ask.request.headers
+    if not ask.target.provider.settings.pass_client_credentials:
+        headers = without_credentials(headers)
+    if all(name != b"anthropic-version" for name, _ in headers):
+        return [*headers, (b"anthropic-version", b"2023-06-01")]
+    return headers
+
+
+def _for_vertex(ask: Ask, model: str, method: str, body: Json) -> Outbound:
+    path = vertex_path(ask.target, "v1", "anthropic", model) + method
+    betas = [header for header in ask.request.headers if header[0] == b"anthropic-beta"]
+    return Outbound(path, {**body, "anthropic_version": _VERTEX_VERSION}, betas)

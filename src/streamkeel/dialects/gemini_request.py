@@ -1,0 +1,174 @@
+"""Requests for Gemini, on the Gemini API or on Vertex."""
+
+from urllib.parse import quote
+
+from streamkeel.config import Target
+from streamkeel.dialects import translate
+from streamkeel.dialects.base import Ask, Outbound, vertex_path
+from streamkeel.dialects.translate import Call, Conversation, Media, Result, Step, Thought, unsupported
+from streamkeel.failure import Json
+from streamkeel.messages import marks
+from streamkeel.models import Facts
+
+# Google's documented stand-in for the signature of a call that it did not make.
+DUMMY_SIGNATURE = "skip_thought_signature_validator"
+_MODES = {"any": "ANY", "tool": "ANY", "none": "NONE"}
+_BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192}  # beyond these, the model decides
+_SMALLEST_BUDGET = 512
+_DYNAMIC = -1
+
+
+def encode(ask: Ask) -> Outbound:
+    conversation = Conversation(ask)
+    body = _prompt(ask, conversation)
+    config = body["generationConfig"] = {} if ask.rejected_option else _tuning(ask)
+    if ask.request.schema is not None:
+        config.update(responseMimeType="application/json", responseJsonSchema=ask.request.schema)
+    if ask.continuation:
+        body["continuationToken"] = ask.continuation
+    return Outbound(
+        _model_path(ask.target) + ":streamGenerateContent?alt=sse",
+        body,
+        tool_names=conversation.tool_names,
+        unlimited=config.get("maxOutputTokens", ask.max_tokens + 1) > ask.max_tokens,
+    )
+
+
+def encode_count(ask: Ask) -> Outbound:
+    body = _prompt(ask, Conversation(ask))
+    body.pop("toolConfig", None)
+    if ask.target.provider.settings.kind != "vertex":
+        body = {"generateContentRequest": {"model": f"models/{_bare_model(ask.target)}", **body}}
+    return Outbound(_model_path(ask.target) + ":countTokens", body)
+
+
+def _bare_model(target: Target) -> str:
+    return target.model.removeprefix("models/")
+
+
+def _model_path(target: Target) -> str:
+    if target.provider.settings.kind == "vertex":
+        return vertex_path(target, "v1beta1", "google", _bare_model(target))
+    return "/v1beta/models/" + quote(_bare_model(target), safe="")
+
+
+def _prompt(ask: Ask, conversation: Conversation) -> Json:
+    facts = ask.target.facts
+    contents: list[Json] = []
+    calls: list[Call] = []
+    for step in conversation.steps:
+        if step.by_model:
+            calls = [part for part in step.parts if isinstance(part, Call)]
+            contents.append({"role": "model", "parts": _model_parts(step, facts)})
+        else:
+            contents.append({"role": "user", "parts": _user_parts(step, calls, facts)})
+    body = {"contents": contents, **_tools(ask, conversation)}
+    if conversation.system:
+        body["systemInstruction"] = {"parts": [{"text": conversation.system}]}
+    return body
+
+
+def _model_parts(step: Step, facts: Facts) -> list[Json]:
+    parts: list[Json] = []
+    signatures: dict[str, str] = {}  # for the next "text" and the next "call"
+    first_call = True
+    for part in step.parts:
+        if isinstance(part, Thought):
+            place, _, signature = part.payload.partition(":")
+            signatures[place] = signature
+            continue
+        if isinstance(part, Call):
+            parts.append({"functionCall": {**_identity(part), "args": part.arguments}})
+            signature = signatures.pop("call", DUMMY_SIGNATURE if first_call and facts.signed_calls else "")
+            first_call = False
+        else:
+            parts.append({"text": part})
+            signature = signatures.pop("text", "")
+        if signature:
+            parts[-1]["thoughtSignature"] = signature
+    return parts
+
+
+def _identity(call: Call) -> Json:
+    upstream_id = marks.upstream_call_id(call.id)
+    return {"id": upstream_id, "name": call.name} if upstream_id else {"name": call.name}
+
+
+def _user_parts(step: Step, calls: list[Call], facts: Facts) -> list[Json]:
+    results = {part.id: part for part in step.parts if isinstance(part, Result)}
+    others = [part for part in step.parts if isinstance(part, str | Media)]
+    if not results:
+        return [{"text": part} if isinstance(part, str) else _media(part) for part in others]
+
+    parts: list[Json] = []
+    beside: list[Media] = []
+    for call in calls:
+        result = results[call.id]
+        words = result.text
+        if call is calls[-1]:  # as parts of their own, these would make the model leak its thoughts
+            words = "\n\n".join([words, *(part for part in others if isinstance(part, str))])
+        response = {**_identity(call), "response": {"error" if result.failed else "output": words}}
+        inside = [media for media in result.media if media.data and facts.media_in_results]
+        if inside:
+            response["parts"] = list(map(_media, inside))
+        beside += [media for media in result.media if not (media.data and facts.media_in_results)]
+        parts.append({"functionResponse": response})
+    return parts + [_media(part) for part in (*beside, *others) if isinstance(part, Media)]
+
+
+def _media(media: Media) -> Json:
+    if media.url:
+        return {"fileData": {"mimeType": media.mime, "fileUri": media.url}}
+    return {"inlineData": {"mimeType": media.mime, "data": media.data}}
+
+
+def _tools(ask: Ask, conversation: Conversation) -> Json:
+    tools: list[Json] = []
+    config: Json = {}
+    choice = ask.request.fields.tool_choice
+    if conversation.functions:
+        declarations = [
+            {"name": f.name, "description": f.description, "parametersJsonSchema": f.schema}
+            for f in conversation.functions
+        ]
+        tools.append({"functionDeclarations": declarations})
+        if choice and choice.type in _MODES:
+            config["functionCallingConfig"] = {"mode": _MODES[choice.type]}
+            if any(function.name == conversation.forced for function in conversation.functions):
+                config["functionCallingConfig"]["allowedFunctionNames"] = [conversation.forced]
+            elif conversation.forced:
+                config["functionCallingConfig"]["mode"] = "NONE"  # what is forced is the search
+    if (search := conversation.search) and not (choice and choice.type == "none"):
+        on_vertex = ask.target.provider.settings.kind == "vertex"
+        if search.allowed_domains or (search.blocked_domains and not on_vertex):
+            raise unsupported("Google Search cannot be kept to or from domains; search without them")
+        if conversation.functions and not ask.target.facts.search_with_tools:
+            raise unsupported(f"{ask.target.model} cannot have web search and other tools in one request")
+        tools.append(
+            {"googleSearch": {"excludeDomains": search.blocked_domains} if search.blocked_domains else {}}
+        )
+        if conversation.functions and not on_vertex:
+            config["includeServerSideToolInvocations"] = True
+    return {name: value for name, value in (("tools", tools), ("toolConfig", config)) if value}
+
+
+def _tuning(ask: Ask) -> Json:
+    facts, asked = ask.target.facts, ask.request.fields.thinking
+    wanted = translate.wanted_level(ask)
+    thinking: Json = {}
+    if facts.thinking_budget:
+        least, most = facts.thinking_budget
+        budget = _BUDGETS.get(wanted or "", _DYNAMIC)
+        if wanted != "none" and asked and asked.budget_tokens:
+            budget = max(asked.budget_tokens, _SMALLEST_BUDGET)
+        thinking["thinkingBudget"] = budget if budget == _DYNAMIC else min(max(budget, least), most)
+    elif facts.thinking_levels and wanted:
+        thinking["thinkingLevel"] = translate.nearest_level(wanted, facts.thinking_levels).upper()
+    thinks = bool(facts.thinking_budget or facts.thinking_levels) and thinking.get("thinkingBudget") != 0
+    if thinks and ask.request.thinks:
+        thinking["includeThoughts"] = True
+    return {
+        "maxOutputTokens": translate.output_limit(ask, thinks=thinks),
+        **translate.sampling(ask, temperature="temperature", top_p="topP", top_k="topK"),
+        **({"thinkingConfig": thinking} if thinking else {}),
+    }

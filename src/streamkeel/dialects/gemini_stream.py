@@ -1,0 +1,199 @@
+"""A Gemini stream as events."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from streamkeel.dialects.base import Decoder, usage
+from streamkeel.dialects.errors import classify
+from streamkeel.failure import Cause, Failure, Json
+from streamkeel.messages import marks
+from streamkeel.messages.events import Block, Finished, Signed, Thinking, tool_call
+
+_BLOCKED = (
+    "SAFETY RECITATION LANGUAGE BLOCKLIST PROHIBITED_CONTENT SPII MODEL_ARMOR ESCALATION "
+    "PUP_LIMITED_DISABLED IMAGE_SAFETY IMAGE_PROHIBITED_CONTENT IMAGE_RECITATION"
+)
+_STOP_REASONS = {"STOP": "end_turn", "MAX_TOKENS": "max_tokens", **dict.fromkeys(_BLOCKED.split(), "refusal")}
+_FAILURES = {
+    "MALFORMED_FUNCTION_CALL": Cause.BAD_CALL,
+    "UNEXPECTED_TOOL_CALL": Cause.BAD_CALL,
+    "TOO_MANY_TOOL_CALLS": Cause.BAD_CALL,
+    "MISSING_THOUGHT_SIGNATURE": Cause.SIGNATURE,
+}
+
+
+class _Shape(Struct, rename="camel", gc=False):
+    pass
+
+
+class _Call(_Shape):
+    name: str = ""
+    id: str | None = None
+    args: Raw = Raw(b"{}")
+    will_continue: bool = False
+    partial_args: Any = None
+
+
+class _Part(_Shape):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+    inline_data: Any = None
+
+
+class _Content(_Shape):
+    parts: list[_Part] | None = None
+
+
+class _Web(_Shape):
+    uri: str = ""
+    title: str = ""
+
+
+class _Source(_Shape):
+    web: _Web | None = None
+
+
+class _Grounding(_Shape):
+    web_search_queries: list[str] = []
+    grounding_chunks: list[_Source] = []
+
+
+class _Candidate(_Shape):
+    content: _Content | None = None
+    finish_reason: str | None = None
+    continuation_token: str | None = None
+    grounding_metadata: _Grounding | None = None
+
+
+class _Usage(_Shape):
+    prompt_token_count: int = 0
+    cached_content_token_count: int = 0
+    candidates_token_count: int = 0
+    thoughts_token_count: int = 0
+
+
+class _Feedback(_Shape):
+    block_reason: str | None = None
+
+
+class _Chunk(_Shape):
+    candidates: list[_Candidate] | None = None
+    usage_metadata: _Usage | None = None
+    prompt_feedback: _Feedback | None = None
+    error: Any = None
+
+
+_read = msgspec.json.Decoder(_Chunk).decode
+
+
+class GeminiDecoder(Decoder):
+    def __init__(self, origin: str, request_id: str, tool_names: dict[str, str]) -> None:
+        super().__init__(origin, request_id, tool_names)
+        self._finish_reason: str | None = None
+        self._token: str | None = None
+        self._signature: str | None = None  # seen on a part that we do not pass on
+        self._counts: _Usage | None = None
+        self._queries: list[str] = []
+        self._sources: dict[str, str] = {}
+
+    def _frame(self, data: bytes) -> None:
+        chunk = _read(data)
+        if chunk.error is not None:
+            raise classify(None, data)
+        if (counts := chunk.usage_metadata) and (counts.prompt_token_count or counts.candidates_token_count):
+            self._counts = counts
+        if not chunk.candidates:
+            if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+                self._finish_reason = "SAFETY"
+            return
+        candidate = chunk.candidates[0]
+        if candidate.content and candidate.content.parts:
+            for part in candidate.content.parts:
+                if self.wrote_text and part.text and not part.thought:
+                    self._events.append(part.text)
+                    self._finish_reason = None  # an earlier STOP was not the end
+                else:
+                    self._part(part)
+        if candidate.grounding_metadata:
+            self._ground(candidate.grounding_metadata)
+        if reason := candidate.finish_reason:
+            self._finish_reason, self._token = reason, candidate.continuation_token
+            if reason not in _STOP_REASONS and not (reason == "CONTINUATION" and self._token):
+                raise Failure(_FAILURES.get(reason, Cause.UPSTREAM_ERROR), f"finish reason {reason[:64]}")
+
+    def _part(self, part: _Part) -> None:
+        self._signature = part.thought_signature or self._signature
+        if part.inline_data is not None and not part.thought:
+            raise Failure(
+                Cause.UNSUPPORTED, "the model answered with an image or audio, which a reply cannot hold"
+            )
+        if call := part.function_call:
+            if call.will_continue or call.partial_args:
+                raise Failure(Cause.BAD_CALL, "arguments in pieces, which were not asked for")
+            arguments = bytes(call.args).decode()
+            block = self._call(call.id, call.name, "{}" if arguments == "null" else arguments)
+            self._sign("call")
+            self._events.append(block)
+        elif part.text and part.thought:
+            self._events.append(Thinking(part.text))
+        elif part.text:
+            # Only a signature on the first text is kept. A later one is optional, and would split the text.
+            self._sign("text")
+            self._events.append(part.text)
+            self.wrote_text, self._finish_reason = True, None
+
+    def _sign(self, place: str) -> None:
+        if self._signature:
+            self._events.append(Signed(marks.sign(self._origin, f"{place}:{self._signature}")))
+            self._signature = None
+
+    def _ground(self, grounding: _Grounding) -> None:
+        self._queries += [query for query in grounding.web_search_queries if query not in self._queries]
+        self._sources.update((s.web.uri, s.web.title) for s in grounding.grounding_chunks if s.web)
+
+    def tally(self) -> Json:
+        if counts := self._counts:
+            output = counts.candidates_token_count + counts.thoughts_token_count
+            self.usage = usage(counts.prompt_token_count, counts.cached_content_token_count, output)
+        if self._queries:
+            self.usage["server_tool_use"] = {
+                "web_search_requests": len(self._queries),
+                "web_fetch_requests": 0,
+            }
+        return self.usage
+
+    def _closed(self, clean: bool) -> bool:
+        reason = self._finish_reason
+        self.stop_seen = reason == "STOP"
+        # Some streams say STOP on every chunk, so only a clean end confirms it.
+        if reason is None or (self.stop_seen and not clean):
+            return False
+        if reason == "CONTINUATION":
+            self.continuation = self._token
+        elif self._queries or self._sources:
+            self._report_search()
+        self._events.append(Finished(_STOP_REASONS.get(reason, "max_tokens")))
+        return True
+
+    def _report_search(self) -> None:
+        """Google names its sources only at the end, so these blocks follow the text."""
+        call_id = marks.SEARCH_ID_PREFIX + self._request_id
+        query = msgspec.json.encode({"query": "; ".join(self._queries)}).decode()
+        results = [
+            {
+                "type": "web_search_result",
+                "url": url,
+                "title": title,
+                "encrypted_content": "",
+                "page_age": None,
+            }
+            for url, title in self._sources.items()
+        ]
+        self._events += [
+            tool_call({"type": "server_tool_use", "id": call_id, "name": "web_search"}, query),
+            Block({"type": "web_search_tool_result", "tool_use_id": call_id, "content": results}),
+        ]

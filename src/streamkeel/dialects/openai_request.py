@@ -1,0 +1,179 @@
+"""Requests for an OpenAI-compatible chat completions endpoint."""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from streamkeel.dialects import translate
+from streamkeel.dialects.base import Ask, Outbound
+from streamkeel.dialects.gemini_request import DUMMY_SIGNATURE
+from streamkeel.dialects.translate import Call, Conversation, Media, Result, Step, Thought, unsupported
+from streamkeel.failure import Json
+from streamkeel.messages import marks
+
+# Clients send a huge max_tokens to mean "no limit". Many servers reject one that exceeds their context.
+_NO_REAL_LIMIT = 16_384
+_LONGEST_CALL_ID = 40
+_CHOICES = {"any": "required", "none": "none"}
+
+
+class Reasoning(Struct, omit_defaults=True):
+    """What a provider needs to get its reasoning back. It rides in a signature, as JSON."""
+
+    field: Literal["reasoning_content", "reasoning"] | None = None
+    details: list[Json] = []
+    call_extras: list[Json | None] = []
+
+
+def encode(ask: Ask) -> Outbound:
+    conversation = Conversation(ask)
+    if conversation.search:
+        raise unsupported("it has no web search; route this model to a Gemini or Anthropic upstream")
+    messages: list[Json] = [{"role": "system", "content": conversation.system}] if conversation.system else []
+    ids: dict[str, str] = {}
+    taken: set[str] = set()
+    for step in conversation.steps:
+        for call in (part for part in step.parts if isinstance(part, Call)):
+            ids[call.id] = _call_id(call.id, taken)
+        messages += [_assistant(step, ids, ask)] if step.by_model else _user(step, ids)
+
+    body: Json = {
+        "model": ask.target.model,
+        "messages": messages,
+        "stream": True,
+        **_tools(ask, conversation),
+    }
+    if ask.request.schema is not None:
+        wanted = {"name": "answer", "schema": ask.request.schema}
+        body["response_format"] = {"type": "json_schema", "json_schema": wanted}
+    if "stream_options" not in (ask.rejected_option or ""):
+        body["stream_options"] = {"include_usage": True}
+    limit = None
+    if not ask.rejected_option:
+        body.update(_tuning(ask, bool(conversation.functions)))
+        limit = translate.output_limit(ask, thinks=bool(ask.target.facts.thinking_levels))
+        if ask.target.facts.max_output or limit <= _NO_REAL_LIMIT:
+            body[_limit_field(ask)] = limit
+        else:
+            limit = None
+    unlimited = limit is None or limit > ask.max_tokens
+    return Outbound("/chat/completions", body, tool_names=conversation.tool_names, unlimited=unlimited)
+
+
+def _limit_field(ask: Ask) -> str:
+    provider = ask.target.provider
+    is_openai = "//api.openai.com/" in provider.base_url or re.match(r"gpt-\d|o\d", ask.target.model)
+    return provider.settings.max_tokens_field or ("max_completion_tokens" if is_openai else "max_tokens")
+
+
+def _tuning(ask: Ask, has_tools: bool) -> Json:
+    tuning = translate.sampling(ask, temperature="temperature", top_p="top_p")
+    levels, wanted = ask.target.facts.thinking_levels, translate.wanted_level(ask)
+    # Claude thinks only when asked, so for it "none" is said by saying nothing.
+    if levels and wanted and not (wanted == "none" and "claude" in ask.target.model):
+        tuning["reasoning_effort"] = translate.nearest_level(wanted, levels)
+    choice = ask.request.fields.tool_choice
+    if has_tools and choice and choice.disable_parallel_tool_use:
+        tuning["parallel_tool_calls"] = False
+    return tuning
+
+
+def _call_id(ours: str, taken: set[str]) -> str:
+    """The provider's own id where it is usable; else nine letters and digits, which all accept."""
+    theirs = marks.upstream_call_id(ours)
+    if not theirs or theirs in taken or len(theirs) > _LONGEST_CALL_ID:
+        theirs = translate.digest(ours, 9)
+    taken.add(theirs)
+    return theirs
+
+
+def _assistant(step: Step, ids: dict[str, str], ask: Ask) -> Json:
+    message: Json = {"role": "assistant", "content": "".join(p for p in step.parts if isinstance(p, str))}
+    extras: list[Json | None] = []
+    for thought in (part for part in step.parts if isinstance(part, Thought)):
+        try:
+            reasoning = msgspec.json.decode(thought.payload, type=Reasoning)
+        except (msgspec.DecodeError, RecursionError):
+            continue
+        if reasoning.details:
+            message["reasoning_details"] = message.get("reasoning_details", []) + reasoning.details
+        elif reasoning.field:
+            message[reasoning.field] = message.get(reasoning.field, "") + thought.text
+        extras += reasoning.call_extras
+
+    calls: list[Json] = []
+    for call in (part for part in step.parts if isinstance(part, Call)):
+        function = {"name": call.name, "arguments": msgspec.json.encode(call.arguments).decode()}
+        calls.append({"id": ids[call.id], "type": "function", "function": function})
+    if calls:
+        facts = ask.target.facts
+        if facts.signed_calls and not extras and "reasoning_details" not in message:
+            extras = [{"google": {"thought_signature": DUMMY_SIGNATURE}}]
+        for sent, extra in zip(calls, extras, strict=False):
+            if extra:
+                sent["extra_content"] = extra
+        if facts.needs_reasoning:
+            message.setdefault("reasoning_content", "")
+        message["tool_calls"] = calls
+    return message
+
+
+def _user(step: Step, ids: dict[str, str]) -> list[Json]:
+    messages: list[Json] = []
+    parts: list[str | Media] = []
+    for part in step.parts:
+        if isinstance(part, Result):
+            words = f"Error: {part.text}" if part.failed else part.text
+            if part.media:  # a tool message can hold only text
+                words = f"{words}\n(Attachments follow in the next message.)".lstrip()
+                parts += [f"Attachments from tool call {ids[part.id]}:", *part.media]
+            messages.append({"role": "tool", "tool_call_id": ids[part.id], "content": words or "(no output)"})
+        elif isinstance(part, str | Media):
+            parts.append(part)
+    texts = [part for part in parts if isinstance(part, str)]
+    if parts:
+        content = "\n\n".join(texts) if len(texts) == len(parts) else list(map(_content_part, parts))
+        messages.append({"role": "user", "content": content})
+    return messages
+
+
+def _content_part(part: str | Media) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    url = part.url or f"data:{part.mime};base64,{part.data}"
+    if part.mime.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": url}}
+    if part.url:
+        raise unsupported("it cannot fetch a document from a URL; send the data itself")
+    return {"type": "file", "file": {"filename": "document.pdf", "file_data": url}}
+
+
+def _tools(ask: Ask, conversation: Conversation) -> Json:
+    if not conversation.functions:
+        return {}
+    functions = [
+        {"name": f.name, "description": f.description, "parameters": _with_items(f.schema)}
+        for f in conversation.functions
+    ]
+    fields: Json = {"tools": [{"type": "function", "function": function} for function in functions]}
+    choice = ask.request.fields.tool_choice
+    if conversation.forced:
+        fields["tool_choice"] = {"type": "function", "function": {"name": conversation.forced}}
+    elif choice and choice.type in _CHOICES:
+        fields["tool_choice"] = _CHOICES[choice.type]
+    return fields
+
+
+def _with_items(schema: Any) -> Any:
+    """OpenAI rejects an array schema that has no `items`. An empty one means the same."""
+    if isinstance(schema, list):
+        return [_with_items(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    mended = {
+        key: value if key in ("const", "default", "enum", "examples") else _with_items(value)
+        for key, value in schema.items()
+    }
+    return {"items": {}, **mended} if schema.get("type") == "array" else mended

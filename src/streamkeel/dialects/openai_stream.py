@@ -1,0 +1,214 @@
+"""An OpenAI-compatible stream as events. Providers bend this protocol, so little is required of it."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from streamkeel.dialects.base import Decoder, is_json_object, usage
+from streamkeel.dialects.errors import classify
+from streamkeel.dialects.openai_request import Reasoning
+from streamkeel.failure import Cause, Failure, Json
+from streamkeel.messages import marks
+from streamkeel.messages.events import Finished, Signed, Thinking
+
+_STOP_REASONS = {
+    "length": "max_tokens",
+    "max_tokens": "max_tokens",
+    "model_length": "max_tokens",
+    "content_filter": "refusal",
+    "sensitive": "refusal",
+    "tool_calls": "tool_use",
+    "function_call": "tool_use",
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete"), "end_turn"),
+}
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: str | Json | None = None
+
+
+class _Fragment(Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Json | None = None
+
+
+class _Piece(Struct):
+    text: str | None = None
+    thinking: "str | list[_Piece] | None" = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[_Piece] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[_Fragment] | None = None
+    function_call: _Function | None = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _PromptDetails(Struct, gc=False):
+    cached_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_cache_hit_tokens: int | None = None
+    prompt_tokens_details: _PromptDetails | None = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    object: str | None = None
+
+
+class _Held(Struct):
+    index: int | None
+    id: str | None = None
+    name: str = ""
+    arguments: list[str] = []
+    extra: Json | None = None
+
+
+_read = msgspec.json.Decoder(_Chunk).decode
+
+
+class OpenAIDecoder(Decoder):
+    def __init__(self, origin: str, request_id: str, tool_names: dict[str, str]) -> None:
+        super().__init__(origin, request_id, tool_names)
+        self._held: list[_Held] = []  # fragments may interleave, so calls wait for the end
+        self._reasoning: Reasoning | None = None  # since the last signature
+        self._stop_reason = "end_turn"
+        self._refused = self._done = False
+
+    def _frame(self, data: bytes) -> None:
+        if self._done:
+            return
+        if len(data) < 16 and data.strip() == b"[DONE]":
+            return self._finish()
+        chunk = _read(data)
+        if counts := chunk.usage:
+            prompt, details = counts.prompt_tokens or 0, counts.prompt_tokens_details
+            cached = (details and details.cached_tokens) or counts.prompt_cache_hit_tokens or 0
+            # xAI counts reasoning only in the total.
+            output = max(counts.completion_tokens or 0, (counts.total_tokens or 0) - prompt)
+            self.usage = usage(prompt, cached, output) if prompt or output else self.usage
+        if chunk.error or chunk.object == "error":
+            raise classify(None, data)
+        if not chunk.choices:
+            return
+        choice = chunk.choices[0]
+        if choice.error:
+            raise classify(None, msgspec.json.encode(choice.error))
+        if choice.delta:
+            self._delta(choice.delta)
+        if reason := choice.finish_reason:
+            if reason.lower() not in _STOP_REASONS:  # such as "error", "abort" or "network_error"
+                raise Failure(Cause.UPSTREAM_ERROR, f"finish reason {reason[:64]}")
+            self._stop_reason, self.stop_seen = _STOP_REASONS[reason.lower()], True
+
+    def _delta(self, delta: _Delta) -> None:
+        if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
+            self._reason(delta)
+        if isinstance(delta.content, str):
+            self._text(delta.content)
+        elif delta.content:
+            for piece in delta.content:
+                inner = piece.thinking or ""
+                if thought := inner if isinstance(inner, str) else "".join(p.text or "" for p in inner):
+                    self._events.append(Thinking(thought))
+                self._text(piece.text or "")
+        if delta.refusal:
+            self._refused = True
+            self._text(delta.refusal)
+        for fragment in delta.tool_calls or ():
+            self._fragment(fragment)
+        if delta.function_call and (delta.function_call.name or delta.function_call.arguments):
+            self._fragment(_Fragment(function=delta.function_call))
+
+    def _text(self, text: str) -> None:
+        if text:
+            if self._reasoning:
+                self._sign()
+            self._events.append(text)
+            self.stop_seen = False
+
+    def _reason(self, delta: _Delta) -> None:
+        reasoning = self._reasoning = self._reasoning or Reasoning()
+        if text := delta.reasoning_content or delta.reasoning:
+            reasoning.field = "reasoning_content" if delta.reasoning_content else "reasoning"
+            self._events.append(Thinking(text))
+        for detail in delta.reasoning_details or ():
+            last = reasoning.details[-1] if reasoning.details else {}
+            field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(detail.get("type")))
+            if field and not text and detail.get(field):
+                self._events.append(Thinking(str(detail[field])))
+            if field and all(last.get(key) == detail.get(key) for key in ("type", "index")):
+                joined = f"{last.get(field) or ''}{detail.get(field) or ''}"
+                last.update({key: value for key, value in detail.items() if value}, **{field: joined})
+            else:
+                reasoning.details.append(detail)
+
+    def _sign(self) -> None:
+        self._events.append(Signed(marks.sign(self._origin, msgspec.json.encode(self._reasoning).decode())))
+        self._reasoning = None
+
+    def _fragment(self, fragment: _Fragment) -> None:
+        function = fragment.function or _Function()
+        arguments = function.arguments or ""
+        if not isinstance(arguments, str):
+            arguments = msgspec.json.encode(arguments).decode()
+        call = next((held for held in reversed(self._held) if fragment.index in (None, held.index)), None)
+        if call is None or self._starts_another(call, fragment, function, arguments):
+            if not (fragment.id or function.name or arguments):
+                return
+            self._held.append(call := _Held(fragment.index))
+            self._hold(1024)
+        call.id = call.id or fragment.id
+        call.name = call.name or function.name or ""
+        call.extra = call.extra or fragment.extra_content
+        call.arguments.append(arguments)
+        self._hold(len(arguments))
+        self.in_call = self.text_ended = True
+
+    @staticmethod
+    def _starts_another(call: _Held, fragment: _Fragment, function: _Function, arguments: str) -> bool:
+        """Some providers number every call 0, and some repeat the name or change the id in each fragment."""
+        if not (function.name and call.name):
+            return False
+        if function.name != call.name or (fragment.id and call.id and fragment.id != call.id):
+            return True
+        return arguments.startswith("{") and is_json_object("".join(call.arguments))
+
+    def _closed(self, clean: bool) -> bool:
+        if self.stop_seen and not self._done:
+            self._finish()
+        return self._done
+
+    def _finish(self) -> None:
+        stop_reason = "refusal" if self._refused else self._stop_reason
+        held = self._held
+        if stop_reason in ("max_tokens", "refusal"):
+            held = [call for call in held if is_json_object("".join(call.arguments))]
+        calls = [self._call(call.id, call.name, "".join(call.arguments).strip() or "{}") for call in held]
+        if any(call.extra for call in held):
+            self._reasoning = self._reasoning or Reasoning()
+            self._reasoning.call_extras = [call.extra for call in held]
+        if self._reasoning:
+            self._sign()
+        self._done = True
+        self._events += [*calls, Finished(stop_reason)]

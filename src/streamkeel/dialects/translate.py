@@ -1,0 +1,230 @@
+"""A request in the few plain terms that Gemini and OpenAI have in common.
+
+Anything that has no equal there raises UNSUPPORTED: a user's content is never dropped in silence.
+"""
+
+import hashlib
+import mimetypes
+import re
+from collections.abc import Iterator
+from typing import get_args
+
+from msgspec import Struct
+
+from streamkeel.dialects.base import Ask
+from streamkeel.failure import Cause, Failure, Json
+from streamkeel.messages import marks
+from streamkeel.messages.repair import describe
+from streamkeel.messages.request import Tool, blocks_of, checked
+from streamkeel.settings import Level
+
+# Below this max_tokens, thinking gets room of its own, or it could use up the whole reply.
+TINY_MAX_TOKENS = 2048
+THINKING_ROOM = 8192
+_LEVELS: tuple[Level, ...] = get_args(Level)
+_PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class Media(Struct):
+    mime: str
+    data: str = ""  # base64
+    url: str = ""
+
+
+class Thought(Struct):
+    text: str
+    payload: str  # of a signature made for this target
+
+
+class Call(Struct):
+    id: str
+    name: str
+    arguments: Json
+
+
+class Result(Struct):
+    id: str
+    text: str
+    media: list[Media]
+    failed: bool
+
+
+Part = str | Media | Thought | Call | Result
+
+
+class Step(Struct):
+    by_model: bool
+    parts: list[Part]
+
+
+class Function(Struct):
+    name: str
+    description: str
+    schema: Json
+
+
+def unsupported(what: str, fields: Json | None = None) -> Failure:
+    return Failure(Cause.UNSUPPORTED, what, fields=fields)
+
+
+def portable_name(name: str) -> str:
+    if _PORTABLE_NAME.fullmatch(name):
+        return name
+    return f"t_{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:49]}_{digest(name, 12)}"
+
+
+def digest(text: str, length: int) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+class Conversation:
+    """User and model steps in strict turns, the system text, and the tools on offer."""
+
+    def __init__(self, ask: Ask) -> None:
+        body, fields = ask.request.body, ask.request.fields
+        if isinstance(body.get("thread"), dict):
+            code = {"details": {"error_code": "thread_unsupported_request"}}
+            raise unsupported("it keeps no threads; send the whole conversation", code)
+        for name in ("mcp_servers", "container", "compaction"):
+            if body.get(name):
+                raise unsupported(f"`{name}` works only on Anthropic's own API")
+
+        self._tools = {tool.name: tool for tool in fields.tools or ()}
+        # Without Anthropic's search for deferred tools, the model can only be shown them all.
+        searched = any((tool.type or "").startswith("tool_search_tool") for tool in self._tools.values())
+        self._offered = {name for name, tool in self._tools.items() if searched or not tool.defer_loading}
+        # The billing line differs on each request, and would defeat the upstream's prompt cache.
+        system = (p for p in self._parts(blocks_of(fields.system)) if isinstance(p, str))
+        self.system = "\n\n".join(
+            filter(None, (re.sub(r"\Ax-anthropic-billing-header:.*\n*", "", p) for p in system))
+        )
+        self.steps = self._steps(ask.messages)
+        if self.steps[-1].by_model and not ask.target.facts.prefill:
+            raise unsupported(
+                f"{ask.target.model} does not continue an assistant message (prefill); end with a user "
+                "message, or set prefill = true under [[models]] if it does"
+            )
+
+        choice = fields.tool_choice
+        self.forced = portable_name(choice.name) if choice and choice.type == "tool" and choice.name else None
+        if choice and choice.name:
+            self._offered.add(choice.name)
+        self.search: Tool | None = None
+        self.functions = list(self._functions())
+        self.tool_names = {sent: name for name in self._tools if (sent := portable_name(name)) != name}
+
+    def _steps(self, messages: list[Json]) -> list[Step]:
+        steps: list[Step] = []
+        for message in messages:
+            by_model = message["role"] == "assistant"
+            parts = list(self._parts(blocks_of(message.get("content"))))
+            if by_model and any(isinstance(part, Media | Result) for part in parts):
+                raise unsupported("an assistant message can hold only text, thinking and tool calls")
+            if steps and steps[-1].by_model == by_model:
+                steps[-1].parts += parts
+            elif parts:
+                steps.append(Step(by_model, parts))
+        if not steps or steps[0].by_model:
+            steps.insert(0, Step(False, ["(start of the conversation)"]))
+        return steps
+
+    def _parts(self, blocks: list[Json]) -> Iterator[Part]:
+        for block in blocks:
+            kind = block["type"]
+            if kind == "text":
+                if block["text"]:
+                    yield block["text"]
+            elif kind == "tool_use":
+                yield Call(block["id"], portable_name(block["name"]), block.get("input") or {})
+            elif kind == "tool_result":
+                inner = list(self._parts(blocks_of(block.get("content"))))
+                words = "\n".join(part for part in inner if isinstance(part, str))
+                media = [part for part in inner if isinstance(part, Media)]
+                yield Result(block["tool_use_id"], words, media, bool(block.get("is_error")))
+            elif kind == "thinking":
+                payload = marks.read_signature(block.get("signature") or "")[1]
+                yield Thought(block.get("thinking", ""), payload)
+            elif kind in ("image", "document"):
+                yield from self._attachment(block)
+            elif kind == "tool_reference":
+                self._offered.add(block["tool_name"])
+                yield f"The tool {portable_name(block['tool_name'])} is now available."
+            elif kind in ("tool_addition", "tool_removal"):
+                self._change_tools(kind, block["tool"])
+            elif kind == "compaction":
+                yield str(block.get("content") or "(earlier messages were removed)")
+            elif kind in ("search_result", "fallback") or kind.endswith(("_tool_use", "_tool_result")):
+                yield describe(block)
+            else:
+                raise unsupported(f"it has no equal of a `{kind[:64]}` block")
+
+    def _attachment(self, block: Json) -> Iterator[Part]:
+        source = block["source"]
+        yield from (str(block[label]) for label in ("title", "context") if block.get(label))
+        usual = "image/jpeg" if block["type"] == "image" else "application/pdf"
+        match source["type"]:
+            case "base64":
+                yield Media(source.get("media_type") or usual, source.get("data", ""))
+            case "url":
+                url = source.get("url", "")
+                yield Media(mimetypes.guess_type(url.partition("?")[0])[0] or usual, url=url)
+            case "text":
+                yield from self._parts(blocks_of(source.get("data")))
+            case "content":
+                yield from self._parts(blocks_of(source.get("content")))
+            case other:
+                raise unsupported(f"it cannot read a `{other[:64]}` source; send the data itself")
+
+    def _change_tools(self, change: str, reference: Json) -> None:
+        name = str(reference.get("name"))
+        if "definition" in reference:
+            tool = checked(reference["definition"], Tool, change)
+            name, self._tools[tool.name] = tool.name, tool
+        if change == "tool_addition":
+            self._offered.add(name)
+        else:
+            self._offered.discard(name)
+
+    def _functions(self) -> Iterator[Function]:
+        for name, tool in self._tools.items():
+            kind = tool.type or "custom"
+            if name not in self._offered or kind.startswith("tool_search_tool"):
+                continue
+            if kind.startswith("web_search_"):
+                self.search = tool
+            elif kind == "custom" and name:
+                schema = {key: value for key, value in (tool.input_schema or {}).items() if key != "$schema"}
+                schema = {"type": "object", "properties": {}, **schema}
+                yield Function(portable_name(name), tool.description or "", schema)
+            else:
+                raise unsupported(f"it has no equal of the `{kind[:64]}` tool")
+
+
+def wanted_level(ask: Ask) -> Level | None:
+    """How hard the client wants the model to think. None leaves it to the upstream."""
+    request, thinking = ask.request, ask.request.fields.thinking
+    effort = next((level for level in _LEVELS if level == request.effort), None)
+    if ask.max_tokens < TINY_MAX_TOKENS or (thinking and thinking.type == "disabled"):
+        return "none"
+    if thinking and thinking.budget_tokens and not effort:
+        return (
+            "low" if thinking.budget_tokens < 4096 else "medium" if thinking.budget_tokens < 16384 else "high"
+        )
+    return effort or (None if thinking else "none")
+
+
+def nearest_level(wanted: Level, levels: tuple[Level, ...]) -> Level:
+    ranked = sorted(levels, key=_LEVELS.index)
+    return next((level for level in ranked if _LEVELS.index(level) >= _LEVELS.index(wanted)), ranked[-1])
+
+
+def output_limit(ask: Ask, *, thinks: bool) -> int:
+    room = THINKING_ROOM if thinks and ask.max_tokens < TINY_MAX_TOKENS else 0
+    wanted = max(ask.max_tokens, 1) + room
+    return min(wanted, ask.target.facts.max_output or wanted)
+
+
+def sampling(ask: Ask, **names: str) -> Json:
+    """The sampling fields that the client set, under the upstream's `names` for them."""
+    given = {theirs: getattr(ask.request.fields, ours) for ours, theirs in names.items()}
+    return {name: value for name, value in given.items() if value is not None and ask.target.facts.sampling}

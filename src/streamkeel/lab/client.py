@@ -1,0 +1,137 @@
+"""A client that notes all that it gets, and when. It reads with h11 and `json`, not with our code."""
+
+import json
+import socket
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import h11
+import trio
+
+from streamkeel.failure import Json
+from streamkeel.net.wire import Wire
+
+
+def question(**fields: Any) -> Json:
+    messages = [{"role": "user", "content": "Tell me about keels."}]
+    return {"model": "claude-test", "max_tokens": 32_000, "stream": True, "messages": messages, **fields}
+
+
+@dataclass
+class Seen:
+    """Times are seconds since the request was sent."""
+
+    status: int = 0  # 0 if no head came
+    headers: dict[str, str] = field(default_factory=dict)
+    head_time: float = 0
+    chunks: list[tuple[float, bytes]] = field(default_factory=list)
+    complete: bool = False  # the HTTP body ended properly
+    closed: bool = False  # and then the server closed the connection, with no reset
+    end_time: float = 0
+
+    @cached_property
+    def body(self) -> bytes:
+        return b"".join(data for _, data in self.chunks)
+
+    @cached_property
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+    @cached_property
+    def events(self) -> list[Json]:
+        """Those of a stream that are whole and hold JSON."""
+        events = []
+        for line in self.body.split(b"\n")[:-1]:
+            if line.startswith(b"data:"):
+                with suppress(ValueError):
+                    events.append(json.loads(line[5:]))
+        return events
+
+    @cached_property
+    def message(self) -> Json:
+        """The reply as an SDK would gather it, whether streamed or not."""
+        if self.headers.get("content-type") != "text/event-stream":
+            return dict(self.json)
+        message: Json = {"content": [], "usage": {}, "stop_reason": None}
+        for event in self.events:
+            if event["type"] == "message_start":
+                message.update(event["message"], content=[])
+            elif event["type"] == "content_block_start":
+                message["content"].append(dict(event["content_block"]))
+            elif event["type"] == "content_block_delta":
+                _apply(message["content"][-1], event["delta"])
+            elif event["type"] == "content_block_stop" and "partial_json" in message["content"][-1]:
+                message["content"][-1]["input"] = json.loads(
+                    message["content"][-1].pop("partial_json") or "{}"
+                )
+            elif event["type"] == "message_delta":
+                message.update(event["delta"], usage={**message["usage"], **event["usage"]})
+        return message
+
+    @property
+    def blocks(self) -> list[Json]:
+        return list(self.message.get("content", []))
+
+    @property
+    def text(self) -> str:
+        return "".join(block["text"] for block in self.blocks if block["type"] == "text")
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.message.get("stop_reason")
+
+
+def _apply(block: Json, delta: Json) -> None:
+    for name, value in delta.items():
+        if name in ("text", "thinking", "partial_json"):
+            block[name] = block.get(name, "") + value
+        elif name == "citation":
+            block["citations"] = [*(block.get("citations") or []), value]
+        elif name != "type":
+            block[name] = value
+
+
+def request_bytes(
+    body: Json | bytes,
+    headers: dict[str, str] | None = None,
+    method: str = "POST",
+    path: str = "/v1/messages",
+) -> bytes:
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    fields = {"host": "localhost", "connection": "close", "content-length": str(len(data)), **(headers or {})}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    return f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode("latin-1") + data
+
+
+async def exchange(sock: socket.socket, request: bytes, seen: Seen | None = None) -> Seen:
+    """Send `request` and read to the close. Pass `seen` to keep what came before a cancellation."""
+    wire = Wire(sock)
+    try:
+        with suppress(OSError):
+            wire.write(request)
+            await wire.drain()
+        return await read_response(wire, seen)
+    finally:
+        wire.close()
+
+
+async def read_response(wire: Wire, seen: Seen | None = None) -> Seen:
+    seen, http, start = seen or Seen(), h11.Connection(h11.CLIENT), trio.current_time()
+    http.send(h11.Request(method="GET", target="/", headers=[("host", "localhost")]))
+    with suppress(OSError, h11.RemoteProtocolError):
+        while not seen.complete:
+            event = http.next_event()
+            if event is h11.NEED_DATA:
+                http.receive_data(await wire.receive())
+            elif isinstance(event, h11.Response):
+                seen.status, seen.head_time = event.status_code, trio.current_time() - start
+                seen.headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
+            elif isinstance(event, h11.Data):
+                seen.chunks.append((trio.current_time() - start, bytes(event.data)))
+            seen.complete = isinstance(event, h11.EndOfMessage)
+        with trio.move_on_after(5):
+            seen.closed = not http.trailing_data[0] and not await wire.receive()
+    seen.end_time = trio.current_time() - start
+    return seen

@@ -1,0 +1,43 @@
+"""The ways to break a stream at a byte."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from streamkeel.config import DialectName
+from streamkeel.lab.frames import error_frame
+from streamkeel.lab.upstream import Play, Step
+
+GARBAGE = b"\x00\xff<html>502 Bad Gateway</html>\n\n"
+
+
+class Fault(StrEnum):
+    RESET = "reset"  # the connection is lost
+    EOF = "eof"  # the HTTP body ends properly, but early
+    STALL = "stall"  # the connection stays open and silent
+    ERROR = "error"  # an error frame, then the end of the body
+    GARBAGE = "garbage"  # bytes that are no frame, then the end of the body
+
+
+def broken(dialect: DialectName, steps: Sequence[Step], fault: Fault, at: int) -> Play:
+    """The first `at` bytes of `steps`, then the fault."""
+    kept: list[Step] = []
+    for step in steps:
+        if at <= 0:
+            break
+        kept.append(step[:at] if isinstance(step, bytes) else step)
+        at -= len(step) if isinstance(step, bytes) else 0
+    match fault:
+        case Fault.RESET:
+            return Play(kept, "reset")
+        case Fault.STALL:
+            return Play(kept, "stall")
+        case Fault.EOF:
+            return Play(kept)
+        case Fault.ERROR:
+            return Play([*kept, b"\n\n" + error_frame(dialect)])
+        case Fault.GARBAGE:
+            return Play([*kept, GARBAGE])
+
+
+def paced(frames: Sequence[bytes], seconds: float) -> list[Step]:
+    return [step for frame in frames for step in (seconds, frame)]

@@ -1,0 +1,95 @@
+"""The real gateway between a scripted upstream and a client, in one trio run.
+
+They are joined by socket pairs, which deliver at once, so under `MockClock` an hour takes milliseconds
+and every run is the same.
+"""
+
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+import trio
+import trio.testing
+
+from streamkeel import settings
+from streamkeel.config import Config, DialectName
+from streamkeel.failure import Json
+from streamkeel.lab import client
+from streamkeel.lab.upstream import Script, ScriptedUpstream
+from streamkeel.net.upstreams import Upstreams
+from streamkeel.server.gateway import Gateway
+from streamkeel.trace import Trace
+
+T = TypeVar("T")
+KEY = "scripted-upstream-key"
+MODELS = {"gemini": "gemini-3.8-flash", "anthropic": "claude-opus-5-6", "openai": "deepseek-reasoner"}
+
+
+def config_for(
+    dialect: DialectName, more: str = "", *, model: str = "", url: str = "http://localhost"
+) -> Config:
+    """One upstream, named "up", for every model. `more` is further TOML: first keys of that upstream."""
+    text = f"""
+        [[routes]]
+        match = "*"
+        targets = ["up/{model or MODELS[dialect]}"]
+        [upstreams.up]
+        kind = "{dialect}"
+        base_url = "{url}"
+        api_key_env = "KEY"
+        {more}
+    """
+    return Config(settings.parse(text), {"KEY": KEY})
+
+
+class Rig:
+    def __init__(self, nursery: trio.Nursery, config: Config, script: Script, env: Mapping[str, str]) -> None:
+        self.upstream = ScriptedUpstream(script)
+        self.gateway = Gateway(config, Upstreams(env, self._dial))
+        self.nursery = nursery
+
+    async def _dial(self, host: str, port: int) -> socket.socket:
+        """Every address leads to the scripted upstream, which can tell them apart by the Host header."""
+        return self._pair(self.upstream.handle)
+
+    def _pair(self, handle: Callable[[socket.socket], Awaitable[None]]) -> socket.socket:
+        near, far = socket.socketpair()
+        self.nursery.start_soon(handle, far)
+        return near
+
+    def connect(self) -> socket.socket:
+        return self._pair(self.gateway.handle)
+
+    async def send(
+        self,
+        body: Json | bytes,
+        headers: dict[str, str] | None = None,
+        method: str = "POST",
+        path: str = "/v1/messages",
+    ) -> client.Seen:
+        return await client.exchange(self.connect(), client.request_bytes(body, headers, method, path))
+
+    @property
+    def trace(self) -> Trace:
+        """Of the request that ended last."""
+        return self.gateway.monitor.recent[-1]
+
+
+@asynccontextmanager
+async def open_rig(
+    config: Config, script: Script, env: Mapping[str, str] | None = None
+) -> AsyncIterator[Rig]:
+    """On the way out it waits for every task, so one that leaks hangs the run or fails its deadline."""
+    async with trio.open_nursery() as nursery:
+        rig = Rig(nursery, config, script, env or {})
+        try:
+            yield rig
+            await trio.testing.wait_all_tasks_blocked()
+        finally:
+            await rig.gateway.upstreams.close_idle()
+
+
+def at_once(function: Callable[[], Awaitable[T]]) -> T:
+    """Run on the mock clock, which jumps ahead whenever every task waits."""
+    return trio.run(function, clock=trio.testing.MockClock(autojump_threshold=0))

@@ -1,0 +1,144 @@
+"""An HTTP upstream that plays a script, faults included."""
+
+import socket
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import h11
+import msgspec
+import trio
+
+from streamkeel.config import DialectName
+from streamkeel.failure import Json
+from streamkeel.net.wire import Wire
+
+Step = bytes | float  # bytes to send as one HTTP chunk, or seconds to pause
+
+
+@dataclass
+class Play:
+    """One response. With no `status`, even the head is never sent."""
+
+    steps: Sequence[Step] = ()
+    ending: Literal["clean", "reset", "stall"] = "clean"
+    status: int | None = 200
+    headers: dict[str, str] = field(default_factory=dict)
+    head_delay: float = 0
+
+
+def json_play(status: int, document: object, headers: dict[str, str] | None = None) -> Play:
+    headers = {"content-type": "application/json", **(headers or {})}
+    return Play([msgspec.json.encode(document)], status=status, headers=headers)
+
+
+@dataclass
+class Received:
+    path: str
+    headers: dict[str, str]
+    data: bytes
+    time: float
+
+    @cached_property
+    def body(self) -> Json:
+        return msgspec.json.decode(self.data, type=Json)
+
+    @property
+    def dialect(self) -> DialectName:
+        if "/chat/completions" in self.path:
+            return "openai"
+        return "anthropic" if "/v1/messages" in self.path or "/anthropic/" in self.path else "gemini"
+
+
+Script = Callable[[Received], Play]
+
+
+def in_turn(*plays: Play | Script) -> Script:
+    """Each request gets the next play, and the last play repeats."""
+    left = list(plays)
+
+    def script(request: Received) -> Play:
+        play = left.pop(0) if len(left) > 1 else left[0]
+        return play if isinstance(play, Play) else play(request)
+
+    return script
+
+
+class ScriptedUpstream:
+    def __init__(self, script: Script, *, remember: bool = True) -> None:
+        self.script = script
+        self.requests: list[Received] = []
+        self.connections = 0
+        self.open_connections = 0
+        self._remember = remember
+
+    async def handle(self, sock: socket.socket) -> None:
+        wire, http = Wire(sock), h11.Connection(h11.SERVER)
+        self.connections += 1
+        self.open_connections += 1
+        try:
+            with suppress(OSError, h11.RemoteProtocolError):
+                while request := await _read_request(wire, http):
+                    if self._remember:
+                        self.requests.append(request)
+                    if not await _play(wire, http, self.script(request)) or http.our_state is not h11.DONE:
+                        return
+                    http.start_next_cycle()
+        finally:
+            self.open_connections -= 1
+            wire.close()
+
+
+async def _read_request(wire: Wire, http: h11.Connection) -> Received | None:
+    path, headers, body = "", {}, bytearray()
+    while True:
+        event = http.next_event()
+        if event is h11.NEED_DATA:
+            if http.they_are_waiting_for_100_continue:
+                wire.write(http.send(h11.InformationalResponse(status_code=100, headers=[])))
+            http.receive_data(await wire.receive())
+        elif isinstance(event, h11.Request):
+            path = event.target.decode()
+            headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
+        elif isinstance(event, h11.Data):
+            body += event.data
+        elif isinstance(event, h11.EndOfMessage):
+            return Received(path, headers, bytes(body), trio.current_time())
+        else:
+            return None
+
+
+async def _play(wire: Wire, http: h11.Connection, play: Play) -> bool:
+    """Whether the response ended cleanly."""
+    await _pause(wire, play.head_delay)
+    if play.status is not None:
+        headers = {"content-type": "text/event-stream", **play.headers}
+        encoded = [(name.encode(), value.encode("latin-1")) for name, value in headers.items()]
+        wire.write(http.send(h11.Response(status_code=play.status, headers=encoded)))
+        for step in play.steps:
+            if not isinstance(step, bytes):
+                await _pause(wire, step)
+            elif step:
+                wire.write(http.send(h11.Data(data=step)))
+                await wire.drain()
+        if play.ending == "clean":
+            wire.write(http.send(h11.EndOfMessage()))
+            await wire.drain()
+            return True
+    if play.ending == "stall":
+        await _pause(wire, float("inf"))
+    elif wire.socket.family != socket.AF_UNIX:
+        await trio.sleep(0.02)  # a reset may discard what the peer has not read yet
+        wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    return False
+
+
+async def _pause(wire: Wire, seconds: float) -> None:
+    """As a real upstream does, this notices a caller that leaves."""
+    if seconds:
+        with trio.move_on_after(seconds):
+            await wire.receive()
+            raise ConnectionAbortedError

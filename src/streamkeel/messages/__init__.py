@@ -1,0 +1,1 @@
+"""The Anthropic Messages side, with no I/O: requests, history repair and the reply state machine."""

@@ -1,0 +1,42 @@
+"""Our own frames as one message, for `stream: false`."""
+
+from collections import defaultdict
+
+import msgspec
+
+from streamkeel.failure import Json
+
+_JOINED = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+
+
+def collect(frames: bytes) -> Json:
+    message: Json = {}
+    pieces: dict[str, list[str]] = defaultdict(list)
+    for line in frames.split(b"\n"):
+        if not line.startswith(b"data: "):
+            continue
+        frame = msgspec.json.decode(line[6:])
+        match frame.pop("type"):
+            case "message_start":
+                message = frame["message"]
+            case "content_block_start":
+                message["content"].append(frame["content_block"])
+            case "content_block_delta":
+                block, delta = message["content"][-1], frame["delta"]
+                kind = delta.pop("type")
+                if kind in _JOINED:
+                    pieces[_JOINED[kind]].append(delta[_JOINED[kind]])
+                elif kind == "citations_delta":
+                    block["citations"] = [*(block.get("citations") or []), delta.get("citation")]
+                else:
+                    block.update(delta)
+            case "content_block_stop":
+                block = message["content"][-1]
+                block.update({field: "".join(parts) for field, parts in pieces.items()})
+                if arguments := block.pop("partial_json", None):
+                    block["input"] = msgspec.Raw(arguments)
+                pieces.clear()
+            case "message_delta":
+                message["usage"].update(frame.pop("usage"))
+                message.update(frame.pop("delta"), **frame)
+    return message

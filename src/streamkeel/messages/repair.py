@@ -1,0 +1,208 @@
+"""History repair: whatever an earlier failure or another provider left, the upstream gets a legal history.
+
+Each message is mended from what came before it and from its own tool results alone, so a longer
+history keeps the same repaired prefix and prompt caches hit. A message with nothing to mend is
+passed on as the very same object.
+"""
+
+import re
+import zlib
+from collections.abc import Iterator
+from itertools import groupby
+
+import msgspec
+
+from streamkeel.failure import Json
+from streamkeel.messages import marks
+from streamkeel.messages.request import blocks_of
+
+_NUDGE = re.compile(r"\s*(<system-reminder>\s*)?Output token limit hit\.[^\n]*\s*(</system-reminder>\s*)?")
+_LEGAL_ID = re.compile(r"[A-Za-z0-9_-]+")
+_THINKING = ("thinking", "redacted_thinking")
+NO_RESULT = "No result was recorded for this call. It may or may not have run."
+
+
+def repair(messages: list[Json], origin: str | None, *, native: bool) -> list[Json]:
+    """Keep the thinking signed by `origin`, and if `native` Anthropic's own; none if `origin` is None."""
+    kept: list[Json] = []
+    dropped_reply = False
+    for message in _without_nudges(messages):
+        if message["role"] == "assistant":
+            blocks = _mend_reply(blocks_of(message["content"]), origin, native)
+            if blocks:
+                kept.append(_with(message, blocks))
+            dropped_reply = not blocks
+            continue
+        if message["role"] == "user":
+            if dropped_reply and kept and kept[-1]["role"] == "system":
+                # Only an assistant turn may follow a system message.
+                kept.append({"role": "assistant", "content": [text("(no reply)")]})
+            dropped_reply = False
+            message = _with(message, _without_blanks(blocks_of(message["content"])) or [text("(empty)")])
+        kept.append(message)
+    return list(_paired(kept))
+
+
+def is_nudged(messages: list[Json]) -> bool:
+    """Whether the request ends with one of our cut replies and only the client's automatic nudge."""
+    spoken = [message for message in messages if message["role"] != "system"]
+    return len(spoken) > 1 and _after_nudge(*spoken[-2:]) == []
+
+
+def text(words: str) -> Json:
+    return {"type": "text", "text": words}
+
+
+def _with(message: Json, blocks: list[Json]) -> Json:
+    return message if blocks == blocks_of(message["content"]) else {**message, "content": blocks}
+
+
+def _is_cut(blocks: list[Json]) -> bool:
+    return any(b["type"] == "text" and marks.without_notice(b["text"]) is not b["text"] for b in blocks)
+
+
+def _after_nudge(reply: Json, message: Json) -> list[Json] | None:
+    """If `message` nudges a cut `reply`, whatever else it holds."""
+    if reply.get("role") != "assistant" or message.get("role") != "user":
+        return None
+    blocks, replied = blocks_of(message["content"]), blocks_of(reply["content"])
+    if not (blocks and blocks[0]["type"] == "text" and _NUDGE.fullmatch(blocks[0]["text"])):
+        return None
+    return blocks[1:] if _is_cut(replied) and all(b["type"] != "tool_use" for b in replied) else None
+
+
+def _without_nudges(messages: list[Json]) -> list[Json]:
+    kept: list[Json] = []
+    last = -1  # the latest message that is not a system message
+    for message in messages:
+        if last >= 0 and (rest := _after_nudge(kept[last], message)) is not None:
+            kept[last] = {"role": "assistant", "content": []}
+            if not rest:
+                _move_cache_mark(blocks_of(message["content"])[0], kept)
+                continue
+            message = {**message, "content": rest}
+        kept.append(message)
+        if message["role"] != "system":
+            last = len(kept) - 1
+    return kept
+
+
+def _move_cache_mark(nudge: Json, kept: list[Json]) -> None:
+    """Without the nudge's cache breakpoint, the whole conversation would be billed afresh."""
+    users = [index for index, message in enumerate(kept) if message["role"] == "user"]
+    if nudge.get("cache_control") and users and (blocks := blocks_of(kept[users[-1]]["content"])):
+        marked = {**blocks[-1], "cache_control": nudge["cache_control"]}
+        kept[users[-1]] = {**kept[users[-1]], "content": [*blocks[:-1], marked]}
+
+
+def _mend_reply(blocks: list[Json], origin: str | None, native: bool) -> list[Json]:
+    mended: list[Json] = []
+    for block in blocks:
+        kind = block["type"]
+        if kind == "text":
+            words = block["text"]
+            while (shorter := marks.without_notice(words)) is not words:
+                words = shorter
+            if marks.ends_at_seam(words):
+                mended = [b for b in mended if b["type"] not in ("text", *_THINKING)]
+            else:
+                mended.append(block if words is block["text"] else {**block, "text": words})
+        elif kind in _THINKING:
+            signer, payload = marks.read_signature(str(block.get("signature") or block.get("data") or ""))
+            if origin is not None and (signer == origin or (native and signer is None and payload)):
+                mended.append(block)
+        elif kind == "tool_use" and not isinstance(block.get("input"), dict):
+            mended.append({**block, "input": {"input": block["input"]} if block.get("input") else {}})
+        elif str(block.get("id") or block.get("tool_use_id")).startswith(marks.SEARCH_ID_PREFIX):
+            mended.append(text(describe(block)))  # our search results lack Anthropic's encrypted fields
+        elif not (kind.endswith("_tool_use") and _is_cut(blocks) and not _is_answered(block, blocks)):
+            mended.append(block)
+    mended = _without_blanks(mended)
+    while mended and mended[-1]["type"] in _THINKING:
+        mended.pop()
+    return mended
+
+
+def _is_answered(call: Json, blocks: list[Json]) -> bool:
+    return any(block.get("tool_use_id") == call.get("id") for block in blocks)
+
+
+def describe(block: Json) -> str:
+    """A server tool's block as text, for an upstream that cannot take it as it is."""
+
+    def readable(value: object) -> object:
+        if isinstance(value, dict):
+            return {key: readable(item) for key, item in value.items() if not key.startswith("encrypted_")}
+        return [readable(item) for item in value] if isinstance(value, list) else value
+
+    shown = {key: block[key] for key in ("name", "title", "source", "input", "content") if key in block}
+    return f"[{block['type']}: {msgspec.json.encode(readable(shown)).decode()}]"
+
+
+def _without_blanks(blocks: list[Json]) -> list[Json]:
+    """White space stays only beside real text, as between two cited passages."""
+    if any(b["type"] == "text" and b["text"] and not b["text"].isspace() for b in blocks):
+        return [b for b in blocks if b["type"] != "text" or b["text"]]
+    return [b for b in blocks if b["type"] != "text"]
+
+
+def _paired(messages: list[Json]) -> Iterator[Json]:
+    """Give each call a unique, legal id and exactly one result, at the head of the next message."""
+    used: set[str] = set()
+    calls: list[tuple[str, str]] = []  # (the id as written, the id to send)
+    for is_reply, run in groupby(messages, lambda message: message["role"] == "assistant"):
+        if not is_reply:
+            yield from _answered(calls, list(run))
+            calls = []
+            continue
+        for message in run:
+            blocks = list(blocks_of(message["content"]))
+            for index, block in enumerate(blocks):
+                if block["type"] == "tool_use":
+                    calls.append((block["id"], _fresh_id(block["id"], used)))
+                    blocks[index] = {**block, "id": calls[-1][1]}
+            yield _with(message, blocks)
+    yield from _answered(calls, [])
+
+
+def _fresh_id(wanted: str, used: set[str]) -> str:
+    fresh = wanted if _LEGAL_ID.fullmatch(wanted) else f"toolu_{zlib.crc32(wanted.encode()):08x}"
+    while fresh in used:
+        fresh = f"{fresh}_{len(used)}"
+    used.add(fresh)
+    return fresh
+
+
+def _answered(calls: list[tuple[str, str]], run: list[Json]) -> list[Json]:
+    blocks = [block for message in run for block in blocks_of(message.get("content"))]
+    results = [block for block in blocks if block["type"] == "tool_result"]
+    in_place = results == blocks[: len(results)] and (not calls or (run and run[0]["role"] == "user"))
+    if in_place and sorted(calls) == sorted((r["tool_use_id"], r["tool_use_id"]) for r in results):
+        return run
+
+    found: dict[str, Json] = {}
+    rest: list[Json] = []
+    for message in run:
+        others: list[Json] = []
+        for block in blocks_of(message.get("content")):
+            if block["type"] != "tool_result":
+                others.append(block)
+            elif sent := next((s for w, s in calls if w == block["tool_use_id"] and s not in found), None):
+                found[sent] = {**block, "tool_use_id": sent}
+            else:
+                others += _orphan(block)
+        if message["role"] == "system":
+            rest.append(message)
+        elif others:
+            rest.append(_with(message, others))
+    missing = {"type": "tool_result", "content": NO_RESULT, "is_error": True}
+    head = [found.get(sent) or {**missing, "tool_use_id": sent} for _, sent in calls]
+    if head and rest and rest[0]["role"] == "user":
+        return [{**rest[0], "content": head + blocks_of(rest[0]["content"])}, *rest[1:]]
+    return [{"role": "user", "content": head}, *rest] if head else rest
+
+
+def _orphan(result: Json) -> list[Json]:
+    inner = _without_blanks(blocks_of(result.get("content")))
+    shown = [text(f"Tool: {b['tool_name']}") if b["type"] == "tool_reference" else b for b in inner]
+    return [text("Result of an earlier tool call:"), *(b for b in shown if b["type"] != "tool_result")]

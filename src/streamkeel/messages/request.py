@@ -1,0 +1,211 @@
+"""A client's request: checked as far as we read it, and otherwise kept as it came."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from streamkeel.failure import Headers, HttpError, Json
+
+T = TypeVar("T")
+MAX_DEPTH = 200  # far beyond any real request, and far within Python's recursion limit
+Blocks = str | list[Json]
+
+
+class Thinking(Struct):
+    type: str
+    budget_tokens: int | None = None
+
+
+class Format(Struct):
+    schema: Json
+
+
+class OutputConfig(Struct):
+    effort: str | None = None
+    format: Format | None = None
+
+
+class ToolChoice(Struct):
+    type: str
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+
+class Tool(Struct):
+    name: str = ""
+    type: str | None = None
+    description: str | None = None
+    input_schema: Json | None = None
+    defer_loading: bool | None = None
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
+
+
+class _Message(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: Blocks = ""
+    output_config: OutputConfig | None = None
+
+
+class Fields(Struct):
+    """The fields that we read. `max_tokens` is absent only when tokens are counted."""
+
+    model: Annotated[str, Meta(min_length=1, max_length=512)]
+    messages: Annotated[list[_Message], Meta(min_length=1)]
+    max_tokens: Annotated[int, Meta(ge=0, le=2**31)] = 0
+    stream: bool | None = None
+    system: Blocks | None = None
+    tools: list[Tool] | None = None
+    tool_choice: ToolChoice | None = None
+    thinking: Thinking | None = None
+    output_config: OutputConfig | None = None
+    output_format: Format | None = None
+    stop_sequences: list[str] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+
+
+class _Source(Struct):
+    type: str
+    media_type: str = ""
+    data: str = ""
+    url: str = ""
+    content: Blocks = ""
+
+
+def _shape(**fields: Any) -> type[Struct]:
+    specs: list[Any] = [
+        (name, *spec) if isinstance(spec, tuple) else (name, spec) for name, spec in fields.items()
+    ]
+    return msgspec.defstruct("Block", specs)
+
+
+_ANY_BLOCK = _shape(type=str)
+_BLOCKS = {
+    "text": _shape(text=str),
+    "thinking": _shape(thinking=(str, ""), signature=(str | None, None)),
+    "tool_use": _shape(id=str, name=str),
+    "server_tool_use": _shape(id=str),
+    "tool_result": _shape(tool_use_id=str, content=(Blocks | None, None)),
+    "tool_reference": _shape(tool_name=str),
+    "tool_addition": _shape(tool=Json),
+    "tool_removal": _shape(tool=Json),
+    "image": _shape(source=_Source),
+    "document": _shape(source=_Source),
+}
+
+
+class Request:
+    __slots__ = ("body", "fields", "headers", "query", "schema")
+
+    def __init__(self, data: bytes, headers: Headers, query: str = "", *, counting: bool = False) -> None:
+        """Raises a 400 that names the fault. `headers` are those that may go to an upstream."""
+        self.headers = headers
+        self.query = query
+        try:
+            self.body: Json = _decode(data)
+            self.fields = fields = checked(self.body, Fields, "")
+            _check_depth(self.body)
+        except RecursionError:
+            raise HttpError(400, f"the request is nested more than {MAX_DEPTH} levels deep") from None
+        if not counting and "max_tokens" not in self.body:
+            raise HttpError(400, "Object missing required field `max_tokens`")
+        _check_blocks(fields.system, "system")
+        for index, message in enumerate(self.body["messages"]):
+            if "content" not in message and message["role"] != "system":
+                raise HttpError(400, f"messages[{index}]: Object missing required field `content`")
+            _check_blocks(message.get("content"), f"messages[{index}].content")
+        wanted = (fields.output_config and fields.output_config.format) or fields.output_format
+        self.schema = wanted.schema if wanted else None
+
+    @property
+    def thinks(self) -> bool:
+        return self.fields.thinking is not None and self.fields.thinking.type != "disabled"
+
+    @property
+    def effort(self) -> str | None:
+        """A system message's effort holds from there on, over the request's."""
+        configs = [self.fields.output_config, *(message.output_config for message in self.fields.messages)]
+        return next((config.effort for config in reversed(configs) if config and config.effort), None)
+
+    def estimate_tokens(self) -> int:
+        return 1 + sum(_estimate([self.body.get(key) for key in ("system", "tools", "messages")]))
+
+
+def blocks_of(content: Blocks | None) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def checked(value: object, shape: type[T], where: str) -> T:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise HttpError(400, f"{where}: {error}".removeprefix(": ").replace("`$.", "`")) from None
+
+
+# An escaped backslash, a surrogate pair, or (captured) half of one.
+_SURROGATES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+
+
+def _decode(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        # A client that cuts text inside an emoji keeps the half in its history, and sends it on every turn.
+        mended = _SURROGATES.sub(lambda match: rb"\ufffd" if match[1] else match[0], data)
+        if mended == data:
+            raise HttpError(400, f"the request body is not valid JSON: {error}") from None
+    return _decode(mended)
+
+
+def _check_depth(body: Json) -> None:
+    level: list[Any] = [body]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise RecursionError
+
+
+def _check_blocks(content: object, where: str) -> None:
+    if not isinstance(content, list):
+        return
+    for index, block in enumerate(content):
+        kind = block.get("type")
+        shape = _BLOCKS.get(kind) if isinstance(kind, str) else _ANY_BLOCK
+        if shape is not None:
+            checked(block, shape, f"{where}[{index}]")
+        if kind == "tool_result":
+            _check_blocks(block.get("content"), f"{where}[{index}].content")
+        elif kind in ("image", "document"):
+            _check_blocks(block["source"].get("content"), f"{where}[{index}].source.content")
+
+
+BYTES_PER_TOKEN = 4
+_IMAGE_TOKENS = 1600
+_PDF_BASE64_PER_TOKEN = 50
+
+
+def _estimate(value: object) -> Iterator[int]:
+    if isinstance(value, str):
+        yield -(-len(value.encode()) // BYTES_PER_TOKEN)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _estimate(item)
+    elif isinstance(value, dict):
+        if value.get("type") == "image":
+            yield _IMAGE_TOKENS
+        elif value.get("type") == "base64":
+            yield max(_IMAGE_TOKENS, len(str(value.get("data"))) // _PDF_BASE64_PER_TOKEN)
+        else:
+            yield len(value)
+            yield from _estimate([item for key, item in value.items() if key != "signature"])

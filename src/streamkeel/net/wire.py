@@ -1,0 +1,114 @@
+"""A socket on trio, with writes that never wait.
+
+`write` hands the kernel what it will take and queues the rest, so cancelling a task can never tear
+a frame, and several tasks can write without a lock. It also spares each event the extra scheduler
+rounds of a `trio.SocketStream`, which cost more than all our parsing.
+"""
+
+import socket
+import ssl
+from collections import deque
+
+from trio.lowlevel import notify_closing, wait_readable, wait_writable
+
+READ_SIZE = 65_536
+_NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Wire:
+    """Errors are `OSError`s, as the socket raises them."""
+
+    __slots__ = ("_ended", "_error", "_is_tls", "backlog", "socket")
+
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.socket = sock
+        self.backlog: deque[memoryview] | None = None
+        self._is_tls = False
+        # How the stream ended, if that was met while there was still data to return.
+        self._ended = False
+        self._error: OSError | None = None
+
+    async def start_tls(self, context: ssl.SSLContext, hostname: str) -> None:
+        self._is_tls = True
+        self.socket = secure = context.wrap_socket(
+            self.socket, server_hostname=hostname, do_handshake_on_connect=False, suppress_ragged_eofs=False
+        )
+        while True:
+            try:
+                return secure.do_handshake()
+            except ssl.SSLWantReadError:
+                await wait_readable(secure)
+            except ssl.SSLWantWriteError:
+                await wait_writable(secure)
+
+    async def receive(self) -> bytes:
+        """Empty at the end of the stream."""
+        while True:
+            if self._error:
+                raise self._error
+            if self._ended:
+                return b""
+            await wait_readable(self.socket)
+            try:
+                data = self.socket.recv(READ_SIZE)
+            except _NOT_READY:
+                continue
+            return self._with_further_records(data) if self._is_tls and data else data
+
+    def _with_further_records(self, first: bytes) -> bytes:
+        """TLS gives one record a call, and each is often a single event."""
+        data = bytearray(first)
+        try:
+            while len(data) < READ_SIZE and (more := self.socket.recv(READ_SIZE)):
+                data += more
+            if len(data) < READ_SIZE:
+                self._ended = True
+        except _NOT_READY:
+            pass
+        except OSError as error:
+            self._error = error
+        return bytes(data)
+
+    def is_quiet(self) -> bool:
+        """Whether the connection is open with nothing to read, as an idle one should be."""
+        try:
+            self.socket.recv(1)
+        except OSError as error:
+            return isinstance(error, _NOT_READY) and self._error is None
+        return False
+
+    def write(self, data: bytes) -> None:
+        if self.backlog is not None:
+            self.backlog.append(memoryview(data))
+        elif (sent := self._send(data)) < len(data):
+            self.backlog = deque([memoryview(data)[sent:]])
+
+    def flush(self) -> None:
+        """Hand the kernel as much of the backlog as it will take now."""
+        while self.backlog:
+            sent = self._send(self.backlog[0])
+            if sent < len(self.backlog[0]):
+                self.backlog[0] = self.backlog[0][sent:]
+                return
+            self.backlog.popleft()
+        self.backlog = None
+
+    async def send_more(self) -> None:
+        await wait_writable(self.socket)
+        self.flush()
+
+    async def drain(self) -> None:
+        while self.backlog:
+            await self.send_more()
+
+    def _send(self, data: bytes | memoryview) -> int:
+        try:
+            return self.socket.send(data)
+        except _NOT_READY:
+            return 0
+
+    def close(self) -> None:
+        if self.socket.fileno() >= 0:
+            notify_closing(self.socket)
+            self.socket.close()

@@ -1,0 +1,1 @@
+"""Seeing what happened: the log, the metrics, the status page and recordings."""

@@ -1,0 +1,1 @@
+"""The HTTP server: connections, who may call, and the paths."""

@@ -1,0 +1,46 @@
+"""`count_tokens`: the upstream's own count, or our estimate where it gives none."""
+
+import msgspec
+import trio
+
+from streamkeel.config import Target
+from streamkeel.dialects import DIALECTS
+from streamkeel.dialects.base import Ask
+from streamkeel.failure import Cause, Failure, Kind
+from streamkeel.messages.repair import repair
+from streamkeel.messages.request import Request
+from streamkeel.net.upstreams import Upstreams
+
+COUNT_SECONDS = 15
+
+
+class _Count(msgspec.Struct):
+    input_tokens: int = 0
+    total_tokens: int = msgspec.field(default=0, name="totalTokens")
+
+
+async def count_tokens(request: Request, target: Target, upstreams: Upstreams) -> int | None:
+    """None if the upstream cannot count just now. Raises a `Failure` that the client should know of."""
+    encode = DIALECTS[target.dialect].encode_count
+    if encode is None:
+        return None
+    messages = repair(request.body["messages"], target.origin, native=target.dialect == "anthropic")
+    try:
+        with trio.fail_after(COUNT_SECONDS):
+            response = await upstreams.send(target.provider, encode(Ask(request, target, messages, 0)))
+            try:
+                body = await response.read()
+            finally:
+                await response.aclose()
+        if response.status != 200:
+            raise response.failure(body)
+        count = msgspec.json.decode(body, type=_Count)
+    except (trio.TooSlowError, msgspec.DecodeError):
+        return None
+    except Failure as failure:
+        # Many compatible servers have no such path.
+        if failure.kind is Kind.PASSING or failure.cause in (Cause.UNKNOWN_MODEL, Cause.UNSUPPORTED):
+            return None
+        failure.upstream = target.provider.name
+        raise
+    return count.input_tokens or count.total_tokens or None

@@ -1,0 +1,173 @@
+"""The gateway's paths, and the little state that outlives a request."""
+
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+import trio
+
+from streamkeel.config import Config, Target
+from streamkeel.dialects import headers
+from streamkeel.exchange import Exchange, log_bug
+from streamkeel.failure import Cause, Failure, HttpError
+from streamkeel.messages.request import Request
+from streamkeel.net.upstreams import Upstreams
+from streamkeel.observe.monitor import Monitor
+from streamkeel.recovery.attempts import Attempts, Health
+from streamkeel.server import guard
+from streamkeel.server.connection import Connection
+from streamkeel.server.counting import count_tokens
+from streamkeel.trace import Trace
+from streamkeel.turn import Turn
+
+
+class Endpoint(NamedTuple):
+    method: str
+    serve: Callable[[Connection, Config], Awaitable[None]]
+    needs_key: bool = True
+
+
+class _Share:
+    """One request's part of the gateway's limits."""
+
+    def __init__(self, gateway: "Gateway", config: Config) -> None:
+        self._gateway = gateway
+        self._limits = config.settings.limits
+        self._bytes = 0
+
+    def __enter__(self) -> Callable[[int], None]:
+        if self._gateway.open_requests >= self._limits.open_requests:
+            raise HttpError(
+                503, "streamkeel: too many requests are open (limits.open_requests)", retry_after=1
+            )
+        self._gateway.open_requests += 1
+        return self._reserve
+
+    def _reserve(self, size: int) -> None:
+        if self._gateway.buffered_bytes + size > self._limits.buffered_mb * 2**20:
+            raise HttpError(
+                503, "streamkeel: too many bytes are buffered (limits.buffered_mb)", retry_after=1
+            )
+        self._gateway.buffered_bytes += size
+        self._bytes += size
+
+    def __exit__(self, *_: object) -> None:
+        self._gateway.open_requests -= 1
+        self._gateway.buffered_bytes -= self._bytes
+
+
+class Gateway:
+    def __init__(self, config: Config, upstreams: Upstreams) -> None:
+        self.config = config  # a reload replaces it; each request keeps the one that it began with
+        self.upstreams = upstreams
+        self.health = Health()
+        self.monitor = Monitor()
+        self.open_requests = 0
+        self.buffered_bytes = 0
+        self.new_id: Callable[[], str] = lambda: os.urandom(10).hex()
+        self._endpoints = {
+            "/v1/messages": Endpoint("POST", self._messages),
+            "/v1/messages/count_tokens": Endpoint("POST", self._count_tokens),
+            "/v1/models": Endpoint("GET", self._models),
+            "/healthz": Endpoint("GET", self._healthz, needs_key=False),
+        }
+
+    async def handle(self, sock: socket.socket) -> None:
+        """Serve one connection and close it. Nothing that happens in it reaches the caller."""
+        client = Connection(sock)
+        try:
+            try:
+                await client.read_head()
+                config = self.config
+                await self._endpoint(client, config).serve(client, config)
+            except HttpError as error:
+                client.refuse(error)
+        except OSError:
+            pass  # the client left
+        except Exception as error:
+            log_bug(error, "-")
+            if not client.responded:
+                with suppress(OSError):
+                    client.refuse(HttpError(500, f"streamkeel: {Cause.BUG.phrase}", retry_after=1))
+        finally:
+            await client.close()
+
+    def _endpoint(self, client: Connection, config: Config) -> Endpoint:
+        if any(name == b"via" and self.upstreams.via in value for name, value in client.headers):
+            raise HttpError(508, f"streamkeel: {Cause.LOOP.phrase}; correct the upstream's base_url")
+        endpoint = self._endpoints.get(client.path)
+        if client.path != "/healthz":  # a load balancer's probe names any host
+            guard.check_origin(client, config.client_key)
+        if endpoint is None or endpoint.needs_key:
+            guard.check_key(client, config.client_key)
+        if endpoint is None:
+            hint = "; the base URL must not end in /v1" if client.path.startswith("/v1/v1/") else ""
+            raise HttpError(404, f"streamkeel: there is nothing at {client.path[:200]}{hint}")
+        if endpoint.method != ("GET" if client.method == "HEAD" else client.method):
+            error = HttpError(405, f"streamkeel: {client.path} takes {endpoint.method}")
+            error.headers.append((b"allow", endpoint.method.encode()))
+            raise error
+        return endpoint
+
+    async def _messages(self, client: Connection, config: Config) -> None:
+        settings = config.settings
+        trace = Trace(self.new_id(), trio.current_time())
+        self.monitor.opened(trace)
+        try:
+            with _Share(self, config) as reserve:
+                request = await _read_request(client, config, reserve, counting=False)
+                trace.model = request.fields.model
+                targets, one_try = self.health.plan(_targets(config, request), trio.current_time())
+                attempts = Attempts(targets, settings.recovery.attempts, one_try, self.health, trace.id)
+                turn = Turn(request, trace.id, attempts, settings.recovery.stop_reason)
+                await Exchange(client, turn, self.upstreams, settings.timeouts, trace, None).run()
+        except HttpError as error:
+            trace.outcome, trace.status = "refused", error.status
+            raise
+        finally:
+            trace.outcome = trace.outcome or "client_left"
+            trace.ended = trio.current_time()
+            self.monitor.closed(trace)
+
+    async def _count_tokens(self, client: Connection, config: Config) -> None:
+        with _Share(self, config) as reserve:
+            request = await _read_request(client, config, reserve, counting=True)
+            targets, _ = self.health.plan(_targets(config, request), trio.current_time())
+            try:
+                count = await count_tokens(request, targets[0], self.upstreams)
+            except Failure as failure:
+                raise failure.as_http() from None
+            body = msgspec.json.encode({"input_tokens": count or request.estimate_tokens()})
+            client.respond(200, body, [] if count else [(b"x-streamkeel-estimated", b"true")])
+
+    async def _models(self, client: Connection, config: Config) -> None:
+        ids: list[str | None] = [*config.offered] or [None]
+        models = [
+            {"type": "model", "id": id, "display_name": route.match, "created_at": "1970-01-01T00:00:00Z"}
+            for id, route in config.offered.items()
+        ]
+        page = {"data": models, "has_more": False, "first_id": ids[0], "last_id": ids[-1]}
+        client.respond(200, msgspec.json.encode(page), [])
+
+    async def _healthz(self, client: Connection, config: Config) -> None:
+        client.respond(200, b'{"status":"ok"}', [])
+
+
+async def _read_request(
+    client: Connection, config: Config, reserve: Callable[[int], None], *, counting: bool
+) -> Request:
+    body = await client.read_body(reserve)
+    query = "?beta=true" if "beta=true" in client.query else ""
+    return Request(body, headers.for_upstream(client.headers, config.client_key), query, counting=counting)
+
+
+def _targets(config: Config, request: Request) -> tuple[Target, ...]:
+    targets = config.targets(request.fields.model)
+    if not targets:
+        raise HttpError(
+            404, f"streamkeel: no route matches the model {request.fields.model!r}; add one to [[routes]]"
+        )
+    return targets

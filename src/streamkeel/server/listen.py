@@ -1,0 +1,52 @@
+"""Listening sockets and the accept loop."""
+
+import errno
+import logging
+import socket
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from streamkeel.settings import SettingsError, split_address
+
+BACKLOG = 65_535  # the kernel lowers it to its own limit
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+_PAUSE_SECONDS = 0.1  # until requests end and free some
+logger = logging.getLogger("streamkeel")
+
+
+def bind(address: str) -> socket.socket:
+    host, port = split_address(address)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        reason = (error.strerror or str(error)).partition(" (while")[0]
+        raise SettingsError(f"cannot listen on {address}: {reason}") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def accept_forever(
+    listener: socket.socket, handle: Callable[[socket.socket], Awaitable[None]], handlers: trio.Nursery
+) -> None:
+    """Handlers run in their own nursery, so that accepting can stop while they finish."""
+    listener.setblocking(False)
+    if listener.family != socket.AF_UNIX:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # accepted sockets inherit it
+    starved = False
+    while True:
+        await trio.lowlevel.wait_readable(listener)
+        try:
+            while True:
+                handlers.start_soon(handle, listener.accept()[0])
+                starved = False
+        except OSError as error:  # most often just the end of the queue
+            if error.errno in _OUT_OF_RESOURCES:
+                if not starved:
+                    logger.error("cannot accept connections for now: %s", error.strerror)
+                starved = True
+                await trio.sleep(_PAUSE_SECONDS)
