@@ -141,13 +141,18 @@ class Gateway(NamedTuple):
     start: Callable[[Upstream], contextlib.AbstractContextManager[Server]]
     models: dict[str, str]
     paced_streams: int = 100
+    warm_up_seconds: float = 0  # beyond the one round that every gateway gets
+    quiet_seconds: float = 1  # before its memory is read
     proof_header: tuple[bytes, bytes] | None = None  # on each reply that took the path to be measured
 
 
 US = "streamkeel"
 GATEWAYS = {
     US: Gateway(streamkeel, STREAMKEEL_MODELS),
-    "claude-code-router": Gateway(lambda upstream: claude_code_router(upstream.url), ROUTER_MODELS),
+    # V8 needs thousands of requests to reach full speed, and gives memory back after some 15 quiet seconds.
+    "claude-code-router": Gateway(
+        lambda upstream: claude_code_router(upstream.url), ROUTER_MODELS, warm_up_seconds=6, quiet_seconds=22
+    ),
     # It would need several cores to keep up with 100 paced streams.
     "litellm": Gateway(lambda upstream: litellm(upstream.url), {"gemini": GEMINI}, paced_streams=10),
     # The front silently hands to Python whatever it will not serve itself.

@@ -6,6 +6,7 @@ import gc
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -45,30 +46,38 @@ def run(scenarios: list[str], gateways: list[str], routes: Collection[str], roun
     with upstreams.start() as upstream, contextlib.ExitStack() as warm_servers:
         runner = _Runner(upstream, warm_servers)
         for name in scenarios:
-            scenario = SCENARIOS[name]
-            cases = [
-                Case(name, route, gateway)
-                for route in scenario.routes
-                for gateway in gateways
-                if route in routes and route in GATEWAYS[gateway].models and (scenario.peers or gateway == US)
-            ]
-            # Round 0 warms up compilers, caches and connection pools, and is not counted.
-            for number in range(1 if scenario.fresh else 0, rounds + 1):
+            cases = _cases(name, gateways, routes)
+            for number in range(1, rounds + 1):
                 for case in cases if number % 2 else reversed(cases):
                     if case in results.failures:
                         continue
                     try:
+                        if number == 1:
+                            runner.warm_up(case)
                         figures = runner.measure(case)
                     except FAILURES as error:
                         results.failures[case] = str(error) or f"not done in {MEASURE_SECONDS} s"
                         results.rounds.pop(case, None)
                         print(*case, "FAILED:", results.failures[case], file=sys.stderr)
-                        continue
-                    if number:
+                    else:
                         results.rounds.setdefault(case, []).append(figures)
-                    shown = (f"{value:.4g}" for value in figures.values())
-                    print(*case, f"round {number}:" if number else "warm-up:", *shown, file=sys.stderr)
+                        shown = (f"{value:.4g}" for value in figures.values())
+                        print(*case, f"round {number}:", *shown, file=sys.stderr)
     return results
+
+
+def _cases(name: str, gateways: list[str], routes: Collection[str]) -> list[Case]:
+    scenario, cases = SCENARIOS[name], []
+    for gateway in gateways:
+        if scenario.peers or gateway == US:
+            usable = [
+                route for route in scenario.routes if route in routes and route in GATEWAYS[gateway].models
+            ]
+            cases += [
+                Case(name, route, gateway) for route in usable[: 1 if scenario.one_route_each else None]
+            ]
+    # The two sides of a ratio share a route, and should run close together.
+    return sorted(cases, key=lambda case: scenario.routes.index(case.route))
 
 
 class _Runner:
@@ -76,6 +85,15 @@ class _Runner:
         self.upstream, self.warm_servers = upstream, warm_servers
         self.warm: dict[str, Server] = {}
         self.unavailable: set[str] = set()
+
+    def warm_up(self, case: Case) -> None:
+        """Uncounted rounds, for compilers, caches and connection pools."""
+        if SCENARIOS[case.scenario].fresh:
+            return
+        self.measure(case)
+        began = time.monotonic()
+        while time.monotonic() - began < GATEWAYS[case.gateway].warm_up_seconds:
+            self.measure(case)
 
     def measure(self, case: Case) -> Figures:
         scenario = SCENARIOS[case.scenario]

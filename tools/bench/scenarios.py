@@ -103,10 +103,10 @@ async def start_up(subject: Subject) -> Figures:
 
 async def memory(subject: Subject) -> Figures:
     await _load_lazy_code(subject)
-    await asyncio.sleep(1)
+    await asyncio.sleep(subject.gateway.quiet_seconds)
     idle = subject.server.resident_kb()
     async with held_streams(subject, HELD_STREAMS):
-        await asyncio.sleep(1)
+        await asyncio.sleep(subject.gateway.quiet_seconds)
         grown = subject.server.resident_kb() - idle
     return {IDLE_MEMORY: idle / 1024, HELD_MEMORY: grown / HELD_STREAMS}
 
@@ -259,6 +259,7 @@ class Scenario(NamedTuple):
     routes: tuple[str, ...] = ("gemini",)
     peers: bool = False
     fresh: bool = False  # a new process each round, where an earlier load would blur the figure
+    one_route_each: bool = False  # only the first that a gateway has
     start_options: dict | None = None
 
 
@@ -277,7 +278,7 @@ SCENARIOS = {
     "tiny": Scenario(tiny, ALL_ROUTES, peers=True),
     "large": Scenario(large, (*TWO_ROUTES, "openai"), peers=True),
     "delay": Scenario(delay, TWO_ROUTES, peers=True),
-    "memory": Scenario(memory, TWO_ROUTES, peers=True, fresh=True),
+    "memory": Scenario(memory, TWO_ROUTES, peers=True, fresh=True, one_route_each=True),
     "crowd": Scenario(crowd, fresh=True),
     "start-up": Scenario(start_up, fresh=True),
     "unstreamed": Scenario(unstreamed),
