@@ -1,0 +1,70 @@
+"""The command lines of `streamkeel agy` and `streamkeel-agy`."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from streamkeel import settings
+from streamkeel.agy import log
+
+_USAGE_ERROR = 2
+
+
+def main(argv: list[str]) -> int:
+    """`argv` is everything after the word `agy`."""
+    split = argv.index("--") if "--" in argv else len(argv)
+    parser = _parser()
+    options = parser.parse_args(argv[:split])
+    if options.command != "explain":
+        return _launch(argv[split + 1 :], options.binary, options.config)
+    if options.binary or split < len(argv):
+        parser.error("explain does not run agy, so it takes neither --binary nor --")
+    return _explain(options)
+
+
+def plain_main() -> NoReturn:
+    """Every argument is agy's."""
+    sys.exit(_launch(sys.argv[1:], None, None))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="streamkeel agy",
+        usage="%(prog)s [--binary PATH] [--config FILE] -- ARGS...\n"
+        "       %(prog)s explain [--before COPY] [--config FILE] STREAM DATABASE",
+        description="Run the Antigravity CLI with ARGS, so that an old error does not fail a healthy turn.",
+    )
+    parser.add_argument("--binary", metavar="PATH", help="the real agy (default: from the settings, or PATH)")
+    commands = parser.add_subparsers(dest="command", prog=parser.prog, title="commands")
+    explain = commands.add_parser("explain", help="judge a saved stream, rule by rule")
+    explain.add_argument("stream", type=Path, metavar="STREAM", help="agy's saved stream-json output")
+    explain.add_argument("database", type=Path, metavar="DATABASE", help="the conversation's .db file")
+    explain.add_argument("--before", type=Path, metavar="COPY", help="the database as the turn began")
+    for command, default in ((parser, None), (explain, argparse.SUPPRESS)):  # before or after `explain`
+        command.add_argument("--config", type=Path, default=default, metavar="FILE", help="the settings file")
+    return parser
+
+
+# Each command imports only its own part, as every millisecond here delays agy's start.
+
+
+def _launch(args: list[str], binary: str | None, config: Path | None) -> int:
+    if sys.platform == "win32":
+        log.warn("the launcher needs POSIX signals; on Windows, run it and agy under WSL")
+        return _USAGE_ERROR
+    from streamkeel.agy.launcher import launch
+
+    return launch(args, binary, config)
+
+
+def _explain(options: argparse.Namespace) -> int:
+    from streamkeel.agy.explain import InputError, explain
+
+    try:
+        agy_settings = settings.load(options.config).agy
+        print(*explain(options.stream, options.database, options.before, agy_settings), sep="\n")
+    except (InputError, settings.SettingsError) as error:
+        log.warn(str(error))
+        return _USAGE_ERROR
+    return 0

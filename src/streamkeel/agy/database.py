@@ -1,0 +1,49 @@
+"""Reads a conversation's database, and never writes to it."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from streamkeel.agy.rows import ERROR_MESSAGE, ErrorRow, Row, Snapshot
+from streamkeel.agy.rules import Objection
+
+_LOCK_WAIT_SECONDS = 0.25
+_KNOWN_VERSION = 1
+_KNOWN_COLUMNS = {
+    **dict.fromkeys(("idx", "step_type", "status", "step_format"), "integer"),
+    "has_subtrajectory": "numeric",
+    **dict.fromkeys(
+        ("metadata", "error_details", "permissions", "task_details", "render_info", "step_payload"), "blob"
+    ),
+}
+UNKNOWN_SCHEMA = Objection("the database's schema is not one we know")
+
+
+def read_snapshot(path: Path) -> Snapshot | Objection:
+    try:
+        file = path.stat()
+        # Not immutable=1, which would miss the newest rows: they are still in the WAL.
+        uri = f"{path.absolute().as_uri()}?mode=ro"
+        with closing(sqlite3.connect(uri, uri=True, timeout=_LOCK_WAIT_SECONDS)) as db:
+            db.execute("BEGIN")  # every query sees the same moment
+            if not _has_known_schema(db):
+                return UNKNOWN_SCHEMA
+            rows = list(map(Row._make, db.execute("SELECT idx, step_type, status FROM steps ORDER BY idx")))
+            errors = {row.idx: _read_error(db, row.idx) for row in rows if row.step_type == ERROR_MESSAGE}
+            return Snapshot((file.st_dev, file.st_ino), rows, errors)
+    except OSError as error:
+        return Objection(f"cannot read {path}: {error.strerror}")
+    except sqlite3.Error as error:
+        locked = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+        return Objection(f"cannot read {path}: {error}", may_clear=locked)
+
+
+def _has_known_schema(db: sqlite3.Connection) -> bool:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    columns = dict(db.execute("SELECT name, lower(type) FROM pragma_table_info('steps')"))
+    return bool(version == _KNOWN_VERSION and columns == _KNOWN_COLUMNS)
+
+
+def _read_error(db: sqlite3.Connection, idx: int) -> ErrorRow:
+    payload, *columns = db.execute("SELECT step_payload, * FROM steps WHERE idx = ?", (idx,)).fetchone()
+    return ErrorRow(payload if isinstance(payload, bytes) else b"", tuple(columns))

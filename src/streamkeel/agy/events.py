@@ -1,0 +1,89 @@
+"""One line of agy's stream-json output: what it says, and the one edit that we make to it."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+MAX_LINE_BYTES = 16 * 2**20  # far beyond any answer, and small enough to hold in memory
+_RESULT_OPENING = b'{"event":"result"'
+_OPENING_BYTES = 256  # room for the opening however it is spaced
+
+
+class Init(Struct, frozen=True):
+    conversation_id: str
+
+
+class Step(Struct, frozen=True):
+    conversation_id: str
+    step_index: Annotated[int, Meta(ge=0)]
+    state: str
+    step_type: str
+    text_delta: str = ""
+
+
+class Result(Struct, frozen=True):
+    conversation_id: str
+    status: str
+    response: str = ""
+    error: str = ""
+    finished_reason: str | None = None
+
+
+class Unreadable(Struct, frozen=True):
+    reason: str  # our own words: the line may hold a prompt
+    is_result: bool
+
+
+Event = Init | Step | Result | Unreadable
+
+
+class _Line(Struct):
+    event: str
+    conversation_id: str | None = None
+    step_update: Step | None = None
+    result: Result | None = None
+
+
+def parse_event(line: bytes) -> Event | None:
+    """Accepts any bytes. A blank line is no event."""
+    if len(line) > MAX_LINE_BYTES:
+        return _unreadable(line, f"a line is longer than {MAX_LINE_BYTES // 2**20} MiB")
+    if not line.strip():
+        return None
+    try:
+        parsed = msgspec.json.decode(line.decode(), type=_Line)
+    except msgspec.ValidationError:
+        return _unreadable(line, "an event has a missing or mistyped field")
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return _unreadable(line, "a line is not JSON")
+    match parsed:
+        case _Line(event="init", conversation_id=str(conversation_id)):
+            return Init(conversation_id)
+        case _Line(event="step_update", step_update=Step() as step):
+            return step
+        case _Line(event="result", result=Result() as result):
+            return result
+    return _unreadable(line, "an event is of an unknown kind")
+
+
+def may_become_result(start_of_line: bytes | bytearray) -> bool:
+    return _RESULT_OPENING.startswith(_opening(start_of_line))
+
+
+def as_success(line: bytes) -> bytes:
+    """`line` must parse as a Result. Every other value keeps its bytes, and the line its ending."""
+    event = msgspec.json.decode(line, type=dict[str, Raw])
+    result = msgspec.json.decode(event["result"], type=dict[str, Raw])
+    result["status"] = Raw(b'"SUCCESS"')
+    result.pop("error", None)  # not null, which Paseo rejects
+    result.pop("finished_reason", None)
+    return msgspec.json.encode({**event, "result": result}) + line[len(line.rstrip()) :]
+
+
+def _unreadable(line: bytes, reason: str) -> Unreadable:
+    return Unreadable(reason, is_result=_opening(line) == _RESULT_OPENING)
+
+
+def _opening(line: bytes | bytearray) -> bytes:
+    return b"".join(line[:_OPENING_BYTES].split())[: len(_RESULT_OPENING)]

@@ -1,0 +1,105 @@
+"""The verdict on each turn of a saved stream, rule by rule."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from streamkeel.agy import rules
+from streamkeel.agy.database import UNKNOWN_SCHEMA, read_snapshot
+from streamkeel.agy.events import Unreadable, parse_event
+from streamkeel.agy.rows import Snapshot
+from streamkeel.agy.rules import Objection
+from streamkeel.agy.turn import Turn, TurnTracker
+from streamkeel.settings import Agy
+
+_TITLES = {
+    1: "not cancelled, and the right conversation",
+    2: "the response is the streamed text",
+    3: "the history holds this error",
+    4: "the history is unchanged",
+    5: "the turn's rows are healthy",
+    6: "the stream matches the rows",
+    7: "a known schema, and the same binary",
+}
+
+
+class InputError(Exception):
+    """The message names the file and what is wrong with it."""
+
+
+def explain(stream: Path, database: Path, before: Path | None, settings: Agy) -> Iterator[str]:
+    turns = _read_turns(stream)
+    after_rows = _read_database(database)
+    before_rows = None
+    if before is not None:
+        before_rows = _read_database(before)
+        if before_rows is None:
+            raise InputError(f"{before}: {UNKNOWN_SCHEMA.reason}")
+        if after_rows is not None:
+            before_rows = before_rows._replace(file_id=after_rows.file_id)  # a copy is always another file
+    for number, turn in enumerate(turns, 1):
+        yield f"Turn {number} of conversation {turn.conversation_id!r}"
+        yield from (f"  {line}" for line in _explain_turn(turn, before_rows, after_rows, settings))
+
+
+def _explain_turn(
+    turn: Turn, before: Snapshot | None, after: Snapshot | None, settings: Agy
+) -> Iterator[str]:
+    """`after` is None for a database of an unknown schema."""
+    if turn.result is None:
+        yield f"Verdict: left untouched: {turn.doubt}."
+        return
+    if turn.result.status == "SUCCESS":
+        yield "Verdict: already SUCCESS."
+        return
+    findings = rules.judge_stream(turn, turn.result)
+    findings |= rules.judge_rows(turn, turn.result, before, after) if after else {7: UNKNOWN_SCHEMA}
+    unchecked = {7: "the schema is known; the binary can be checked only at run time"}
+    if before is None:
+        unchecked[4] = "needs --before"
+    for rule, title in _TITLES.items():
+        if rule not in findings:
+            yield f"{rule}. not checked  {title}" + (f": {unchecked[rule]}" if rule in unchecked else "")
+        elif objection := findings[rule]:
+            yield f"{rule}. FAILS        {title}: {objection.reason}"
+        else:
+            yield f"{rule}. holds        {title}"
+    out_of_scope = rules.conversation_out_of_scope(turn.conversation_id, settings)
+    refusal = Objection(turn.doubt) if turn.doubt else out_of_scope or rules.combined(findings)
+    if refusal:
+        yield f"Verdict: left untouched: {refusal.reason}."
+    else:
+        yield "Verdict: corrected to SUCCESS, provided that what was not checked holds."
+
+
+def _read_turns(path: Path) -> list[Turn]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{path}: not UTF-8 text; expected agy's stream-json output, saved as UTF-8"
+        ) from None
+    tracker = TurnTracker()
+    turns = []
+    for number, line in enumerate(text.split("\n"), 1):
+        event = parse_event(line.strip().encode())
+        if isinstance(event, Unreadable):
+            event = Unreadable(f"{event.reason} (line {number})", event.is_result)
+        if turn := tracker.observe(event):
+            turns.append(turn)
+    if not turns:
+        cause = f": {tracker.current.doubt}" if tracker.current.doubt else ""
+        raise InputError(
+            f"{path}: no result event{cause}; expected agy's stream-json output, one event a line"
+        )
+    return turns
+
+
+def _read_database(path: Path) -> Snapshot | None:
+    snapshot = read_snapshot(path)
+    if snapshot is UNKNOWN_SCHEMA:
+        return None
+    if isinstance(snapshot, Objection):
+        raise InputError(snapshot.reason)
+    return snapshot

@@ -1,0 +1,48 @@
+"""Chooses which agy to run, and whether to stand between it and the host."""
+
+import os
+import tomllib
+from functools import partial
+from pathlib import Path
+
+from streamkeel import settings
+from streamkeel.agy import binary, invocation, log, process
+
+_CANNOT_RUN, _NOT_FOUND = 126, 127  # as a shell has them
+
+
+def launch(args: list[str], binary_name: str | None, config: Path | None) -> int:
+    try:
+        options = settings.load(config).agy
+        correcting = invocation.streams_json(args)
+    except Exception as error:  # whatever it is, agy must run; and the unread file may hold a limit
+        log.warn(f"{error}; running agy with no corrections")
+        options = settings.Agy(binary=_binary_in_broken_settings(config))
+        correcting = False
+    try:
+        path = binary.find(binary_name or options.binary or "agy")
+    except FileNotFoundError as error:
+        log.warn(f"{error}; name the real agy with `binary` under [agy] in the settings, or with --binary")
+        return _NOT_FOUND
+    launched = binary.Binary(path)
+    try:
+        child = process.start(path, args) if correcting else process.become(path, args)
+    except OSError as error:
+        log.warn(f"cannot run {path}: {error.strerror}")
+        return _CANNOT_RUN
+
+    from streamkeel.agy import relay  # only now, so that trio loads while agy starts
+
+    folder = invocation.conversations_folder(args, Path(os.path.expanduser("~")))
+    record = partial(log.record, log.log_path(options.log_file))
+    return process.end_like_agy(relay.run(child, launched, folder, options, record))
+
+
+def _binary_in_broken_settings(config: Path | None) -> str | None:
+    """A slip elsewhere in the file must not lose the only pointer to agy."""
+    try:
+        text = (config or settings.default_path(os.environ)).read_text(encoding="utf-8-sig")
+        name = tomllib.loads(text)["agy"]["binary"]
+    except Exception:
+        return None
+    return name if isinstance(name, str) else None

@@ -1,0 +1,105 @@
+"""Starts agy so that, to the host, the launcher behaves as agy would.
+
+agy stays in our process group. So Ctrl-C, Ctrl-Z and a host's signals to the group, SIGKILL included,
+reach it and its tools with no help from us. A signal sent to our pid alone must be passed on, but
+nothing in a signal says which kind it was. Hence the witness: an idle fork in the same group. If it
+got the signal too, so did agy. And if we are killed outright, it kills agy.
+"""
+
+import os
+import resource
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+STOP_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+PASSED_SIGNALS = STOP_SIGNALS | {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH}
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)  # agy would inherit that
+
+
+class Child(NamedTuple):
+    pid: int
+    stdout: int
+    witness_pid: int
+    witness: socket.socket  # send a signal's number; the answer is 1 if the witness got that signal too
+
+
+def become(binary: Path, args: list[str]) -> NoReturn:
+    for number in _IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(binary, [str(binary), *args])
+
+
+def start(binary: Path, args: list[str]) -> Child:
+    """Leaves PASSED_SIGNALS blocked, so that none is lost before the caller listens for them."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the host ignores it, the exit status is discarded
+    hosts_mask = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_SIGNALS)
+    stdout, agys_end = os.pipe()
+    pid = os.posix_spawn(
+        binary,
+        [str(binary), *args],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_DUP2, agys_end, 1)],
+        setsigmask=hosts_mask,
+        setsigdef=_IGNORED_BY_PYTHON,
+    )
+    os.close(agys_end)
+    if sys.stdin is not None:  # if the host closed it, descriptor 0 is now our pipe
+        let_go_of(0)
+    our_end, witness_end = socket.socketpair()
+    if (witness_pid := os.fork()) == 0:
+        try:
+            our_end.close()
+            os.close(stdout)
+            let_go_of(1, 2)
+            _witness(witness_end, pid)
+        finally:
+            os._exit(0)
+    witness_end.close()
+    for number in PASSED_SIGNALS:  # once agy is gone, a signal must not replace its exit status
+        signal.signal(number, lambda *_: None)
+    return Child(pid, stdout, witness_pid, our_end)
+
+
+def exit_code(child: Child) -> int | None:
+    """None while agy runs, and negative if a signal ended it."""
+    pid, status = os.waitpid(child.pid, os.WNOHANG)
+    if pid == 0:
+        return None
+    os.kill(child.witness_pid, signal.SIGKILL)  # first, as agy's pid is now free for another process
+    os.waitpid(child.witness_pid, 0)
+    child.witness.close()
+    return os.waitstatus_to_exitcode(status)
+
+
+def end_like_agy(code: int) -> int:
+    """Dies of the signal that agy died of, if any; otherwise returns the status to exit with."""
+    for number in PASSED_SIGNALS:  # Python drops its handlers as it shuts down
+        signal.signal(number, signal.SIG_IGN)
+    if code >= 0:
+        return code
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core file would overwrite agy's
+    with suppress(OSError):  # SIGKILL has no handler to reset
+        signal.signal(-code, signal.SIG_DFL)
+    os.kill(os.getpid(), -code)
+    return 128 - code  # as a container's first process, we are immune to our own signal
+
+
+def let_go_of(*descriptors: int) -> None:
+    """The host sees a pipe close only when every holder has let go."""
+    with open(os.devnull, "r+b", buffering=0) as null:
+        for descriptor in descriptors:
+            os.dup2(null.fileno(), descriptor)
+
+
+def _witness(launcher: socket.socket, agy_pid: int) -> None:
+    with suppress(ConnectionError):
+        while question := launcher.recv(1):
+            received = question[0] in signal.sigpending()  # they are blocked, so they wait here
+            if received:
+                signal.sigwait({question[0]})
+            launcher.send(bytes([received]))
+    os.kill(agy_pid, signal.SIGKILL)

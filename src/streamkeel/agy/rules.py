@@ -1,0 +1,162 @@
+"""When is a turn's error an old one? Each rule returns its objection, or None if it holds.
+
+The numbers are those of docs/agy.md. Reasons go to the log, so they never quote the conversation.
+"""
+
+import re
+from bisect import bisect_left
+from typing import NamedTuple
+
+from streamkeel.agy import rows
+from streamkeel.agy.events import Result
+from streamkeel.agy.rows import Row, Snapshot
+from streamkeel.agy.turn import Turn
+from streamkeel.settings import Agy
+
+
+class Objection(NamedTuple):
+    reason: str
+    may_clear: bool = False  # agy may just be late with its writes, so it is worth looking again
+
+
+Findings = dict[int, Objection | None]  # by rule number
+
+
+def judge_stream(turn: Turn, result: Result) -> Findings:
+    return {1: _uncancelled_and_ours(turn, result), 2: _response_is_whole(turn, result)}
+
+
+def judge_rows(turn: Turn, result: Result, before: Snapshot | None, after: Snapshot) -> Findings:
+    """`before` is from the turn's first event. Without it there is no finding for rule 4."""
+    start = turn.user_input_index
+    if start is None:
+        return {5: Objection("the stream shows no user input")}
+    error_text = result.error.encode()
+    old_errors = [
+        idx
+        for idx, row in after.errors.items()
+        if idx < start and error_text and error_text in rows.error_texts(row.payload)
+    ]
+    findings: Findings = {3: None if old_errors else Objection("no error row in the history has this text")}
+    if before is not None:
+        findings[4] = _history_is_unchanged(before, after, start, old_errors)
+    own_rows = _rows_of_turn(after, start, last_seen=max(turn.steps))
+    findings[5] = _no_failure_on_stream(turn) or _rows_are_healthy(own_rows, start)
+    findings[6] = _steps_match_rows(turn, own_rows)
+    return findings
+
+
+def judge_binary(at_launch: str | None, now: str | None) -> Findings:
+    if at_launch is None or now is None:
+        return {7: Objection("the binary could not be read, or was replaced while it was")}
+    return {7: None if at_launch == now else Objection("the binary has changed since launch")}
+
+
+def conversation_out_of_scope(conversation_id: str | None, settings: Agy) -> Objection | None:
+    if conversation_id is None:
+        return Objection("no init event named the conversation")
+    if not re.fullmatch(r"[\w-]{1,200}", conversation_id):  # it becomes a file name
+        return Objection("the conversation's id is not a plain name")
+    if settings.conversations is not None and conversation_id not in map(str.strip, settings.conversations):
+        return Objection("the conversation is not listed in agy.conversations")
+    return None
+
+
+def binary_out_of_scope(digest: str | None, settings: Agy) -> Objection | None:
+    if settings.binary_sha256 is not None and digest not in [d.lower() for d in settings.binary_sha256]:
+        return Objection(f"the binary's SHA-256 ({digest}) is not listed in agy.binary_sha256")
+    return None
+
+
+def combined(findings: Findings) -> Objection | None:
+    broken = {rule: objection for rule, objection in findings.items() if objection}
+    if not broken:
+        return None
+    reason = "; ".join(f"rule {rule}: {objection.reason}" for rule, objection in broken.items())
+    return Objection(reason, may_clear=all(objection.may_clear for objection in broken.values()))
+
+
+def _uncancelled_and_ours(turn: Turn, result: Result) -> Objection | None:
+    if turn.cancelled:
+        return Objection("a signal cancelled the turn")
+    stopped = result.error == "interrupted" or result.finished_reason not in (None, "error")
+    if stopped or result.status != "ERROR":
+        return Objection("the result says that the turn was cancelled or cut short")
+    if result.conversation_id != turn.conversation_id:
+        return Objection("the result is not from the conversation that init named")
+    return None
+
+
+def _response_is_whole(turn: Turn, result: Result) -> Objection | None:
+    if not result.response.strip():
+        return Objection("the response is blank")
+    if result.response != turn.response_text:
+        return Objection("the response differs from the text that was streamed")
+    return None
+
+
+def _history_is_unchanged(
+    before: Snapshot, after: Snapshot, start: int, old_errors: list[int]
+) -> Objection | None:
+    if before.file_id != after.file_id:
+        return Objection("the database file was replaced during the turn")
+    if _history_outline(before, start) != _history_outline(after, start):
+        return Objection("a history row was added, removed or retyped during the turn")
+    for idx in old_errors:
+        if before.errors[idx] != after.errors[idx]:
+            return Objection(f"error row {idx} changed during the turn")
+    return None
+
+
+def _history_outline(snapshot: Snapshot, start: int) -> list[int]:
+    """Status and content are left out, as agy clears old rows to save space."""
+    history = snapshot.rows[: bisect_left(snapshot.rows, (start,))]
+    return [number for idx, step_type, _ in history for number in (idx, step_type)]
+
+
+def _rows_of_turn(snapshot: Snapshot, start: int, last_seen: int) -> list[Row]:
+    """A queued prompt may be under way already. Its user input, past all that was streamed, ends ours."""
+    own_rows = []
+    for row in snapshot.rows[bisect_left(snapshot.rows, (start,)) :]:
+        if row.idx > last_seen and row.step_type == rows.USER_INPUT:
+            break
+        own_rows.append(row)
+    return own_rows
+
+
+def _no_failure_on_stream(turn: Turn) -> Objection | None:
+    for index, step in turn.steps.items():
+        if step.step_type == "error_message" or (step.failed and step.step_type not in ("tool", "subagent")):
+            return Objection(f"step {index} is an error within this turn")
+    return None
+
+
+def _rows_are_healthy(own_rows: list[Row], start: int) -> Objection | None:
+    for row in own_rows:
+        if row.step_type == rows.ERROR_MESSAGE:
+            return Objection(f"row {row.idx} is an error within this turn")
+        if row.step_type == rows.USER_INPUT and row.idx != start:
+            return Objection(f"row {row.idx} is a second user input")
+        failed_tool = row.status == rows.FAILED and row.step_type in rows.TOOL_TYPES
+        if row.status != rows.DONE and not failed_tool:
+            return Objection(
+                f"row {row.idx} is not done (status {row.status})", row.status in rows.UNFINISHED
+            )
+    if not own_rows or (own_rows[0].idx, own_rows[0].step_type) != (start, rows.USER_INPUT):
+        return Objection("the turn's rows do not start with its user input", may_clear=True)
+    if own_rows[-1].step_type != rows.RESPONSE:
+        return Objection("the turn's rows do not end with a response", may_clear=True)
+    return None
+
+
+def _steps_match_rows(turn: Turn, own_rows: list[Row]) -> Objection | None:
+    for row in own_rows:
+        step = turn.steps.get(row.idx)
+        if step is None and row.step_type != rows.BOOKKEEPING:
+            return Objection(f"row {row.idx} (type {row.step_type}) was not on the stream")
+        if step is not None and row.step_type not in rows.ROW_TYPES.get(step.step_type, ()):
+            return Objection(f"row {row.idx} (type {row.step_type}) is not of the type that was streamed")
+    if missing := turn.steps.keys() - {row.idx for row in own_rows}:
+        is_ahead = min(missing) >= (turn.user_input_index or 0)
+        return Objection(f"step {min(missing)} has no row in this turn", may_clear=is_ahead)
+    return None

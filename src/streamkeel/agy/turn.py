@@ -1,0 +1,76 @@
+"""What the stream has shown of one turn."""
+
+from dataclasses import dataclass, field
+
+from streamkeel.agy.events import Event, Init, Result, Step, Unreadable
+
+_KNOWN_STATES = ("ACTIVE", "DONE", "ERROR")
+
+
+@dataclass
+class SeenStep:
+    step_type: str
+    failed: bool = False
+    deltas: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Turn:
+    conversation_id: str | None  # as `init` named it
+    steps: dict[int, SeenStep] = field(default_factory=dict)
+    result: Result | None = None
+    cancelled: bool = False
+    doubt: str | None = None  # the first thing on the stream that we could not account for
+
+    @property
+    def user_input_index(self) -> int | None:
+        return min((i for i, step in self.steps.items() if step.step_type == "user_input"), default=None)
+
+    @property
+    def response_text(self) -> str:
+        steps = (self.steps[index] for index in sorted(self.steps))
+        return "".join(delta for step in steps for delta in step.deltas)
+
+    def add_doubt(self, reason: str) -> None:
+        self.doubt = self.doubt or reason
+
+    def add_step(self, update: Step) -> None:
+        index = update.step_index
+        step = self.steps.setdefault(index, SeenStep(update.step_type))
+        if update.conversation_id != self.conversation_id:
+            self.add_doubt(f"step {index} is not from the conversation that init named")
+        if update.state not in _KNOWN_STATES:
+            self.add_doubt(f"step {index} has an unknown state")
+        if update.step_type != step.step_type:
+            self.add_doubt(f"step {index} changed its type")
+        step.failed |= update.state == "ERROR"
+        if update.step_type == "agent_response":
+            step.deltas.append(update.text_delta)
+
+
+class TurnTracker:
+    """One process serves many turns, and each starts with no evidence from the last."""
+
+    def __init__(self) -> None:
+        self.current = Turn(conversation_id=None)
+
+    def observe(self, event: Event | None) -> Turn | None:
+        """Returns the turn that `event` ends, if it ends one."""
+        turn = self.current
+        match event:
+            case Init():
+                self.current = Turn(event.conversation_id, cancelled=turn.cancelled)
+            case Step():
+                turn.add_step(event)
+            case Result():
+                turn.result = event
+                return self._end_turn()
+            case Unreadable():
+                turn.add_doubt(event.reason)
+                if event.is_result:
+                    return self._end_turn()
+        return None
+
+    def _end_turn(self) -> Turn:
+        ended, self.current = self.current, Turn(self.current.conversation_id)
+        return ended
