@@ -22,7 +22,7 @@ def prepare(home, steps, binary_mb):
         scripts.row(index, "tool" if index % 100 else "error_message", f"{index:1000}")
         for index in range(scripts.START, steps)
     )
-    actions = [["sql", "BEGIN"], *scripts.history(), *filler, ["sql", "COMMIT"]]
+    actions = [*scripts.history(), *filler]
     scripts.act_out(scripts.database_path(home), actions)
     # The shell never reads past `exec`, so the padding costs only those who hash the file.
     program = scripts.install(home / "stand_in")

@@ -207,6 +207,20 @@ def test_agy_learns_that_the_host_has_stopped_reading(host):
     assert host.wait() == -signal.SIGPIPE
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_output_lost_to_a_full_disk_is_no_success(host):
+    install(host.binary, "#!/bin/sh\necho hello\n")
+    code, _, err = host.run("/bin/sh", "-c", '"$@" >/dev/full', "sh", PLAIN, *STREAM_ARGS)
+    assert code == 1
+    assert "No space left" in err
+
+
+def test_forgetting_the_dashes_gets_a_hint(host):
+    code, _, err = host.run(*SUBCOMMAND, "-p", "hi")
+    assert code == 2
+    assert "arguments for agy go after --" in err
+
+
 def test_a_host_that_signals_and_reads_no_more_is_not_kept_waiting(host):
     install(
         host.binary,

@@ -19,7 +19,7 @@ def main(argv: list[str]) -> int:
     if options.command != "explain":
         return _launch(argv[split + 1 :], options.binary, options.config)
     if options.binary or split < len(argv):
-        parser.error("explain does not run agy, so it takes neither --binary nor --")
+        parser.error("explain does not run agy")
     return _explain(options)
 
 
@@ -28,15 +28,22 @@ def plain_main() -> NoReturn:
     sys.exit(_launch(sys.argv[1:], None, None))
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(f"{message}; arguments for agy go after --")
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="streamkeel agy",
         usage="%(prog)s [--binary PATH] [--config FILE] -- ARGS...\n"
         "       %(prog)s explain [--before COPY] [--config FILE] STREAM DATABASE",
         description="Run the Antigravity CLI with ARGS, so that an old error does not fail a healthy turn.",
     )
     parser.add_argument("--binary", metavar="PATH", help="the real agy (default: from the settings, or PATH)")
-    commands = parser.add_subparsers(dest="command", prog=parser.prog, title="commands")
+    commands = parser.add_subparsers(
+        dest="command", prog=parser.prog, title="commands", parser_class=argparse.ArgumentParser
+    )
     explain = commands.add_parser("explain", help="judge a saved stream, rule by rule")
     explain.add_argument("stream", type=Path, metavar="STREAM", help="agy's saved stream-json output")
     explain.add_argument("database", type=Path, metavar="DATABASE", help="the conversation's .db file")

@@ -1,6 +1,5 @@
 """Carries agy's output to the host, and the host's signals to agy, until agy exits."""
 
-import errno
 import math
 import os
 import select
@@ -15,6 +14,7 @@ from streamkeel.agy import process
 from streamkeel.agy.binary import Binary
 from streamkeel.agy.corrector import Corrector
 from streamkeel.agy.lines import LineSplitter, Piece
+from streamkeel.agy.log import warn
 from streamkeel.agy.process import PASSED_SIGNALS, STOP_SIGNALS, Child
 from streamkeel.settings import Agy
 
@@ -31,7 +31,7 @@ def run(child: Child, binary: Binary, folder: Path, settings: Agy, log: Callable
             async with trio.open_nursery() as nursery:
                 relay = _Relay(child, Corrector(nursery, binary, folder, settings, log))
                 nursery.start_soon(relay.watch_signals, signals)
-                code = await relay.until_exit(log)
+                code = await relay.until_exit()
                 nursery.cancel_scope.cancel()
         return code
 
@@ -78,16 +78,20 @@ class _Relay:
         self._shared_at: dict[int, float] = {}
         os.set_blocking(child.stdout, False)
 
-    async def until_exit(self, log: Callable[[str], None]) -> int:
+    async def until_exit(self) -> int:
+        output_lost = False
         try:
             await copy_output(self._receive, self._send, self._corrector)
-        except OSError as error:
-            log(f"cannot write to stdout: {error.strerror}")
+        except (ConnectionError, TimeoutError):
+            pass  # the host wants no more
+        except OSError as error:  # a full disk, say: agy cannot know, so we must tell
+            warn(f"cannot write to stdout: {error.strerror}")
+            output_lost = True
         os.close(self._child.stdout)  # if the host has stopped reading, agy now finds that out
         process.let_go_of(1)
         await self._exited.wait()
         assert self._code is not None
-        return self._code
+        return self._code or int(output_lost)
 
     async def watch_signals(self, signals: AsyncIterator[int]) -> None:
         """One task both reaps agy and signals it, so it never signals a pid that has been reused."""
@@ -142,7 +146,7 @@ class _Relay:
         with trio.move_on_at(trio.current_time() + self._write_seconds) as self._writing:
             await trio.to_thread.run_sync(_write_all, memoryview(data), abandon_on_cancel=True)
         if self._writing.cancelled_caught:
-            raise TimeoutError(errno.ETIMEDOUT, "the host has stopped reading")
+            raise TimeoutError
 
 
 def _write_all(data: memoryview) -> None:
