@@ -1,0 +1,351 @@
+"""The stream contract as a checker. The rules are numbered as in docs/contract.md.
+
+It shares no code with the state machine and the dialects that it judges, not even their JSON library.
+`violations` needs only what a client saw. `misreports` also takes what the upstream sent.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from streamkeel.lab.client import Seen
+
+Json = dict[str, Any]
+Ending = Literal["clean", "reset", "stall"]
+
+_FRAME = re.compile(rb"event: ([\w.]+)\ndata: ([^\r\n]*)")
+_NOTICE = re.compile(r"(\n\n)?\[streamkeel: [^\]\n]+; this reply is incomplete\]\Z")
+_THINKING = ("thinking", "redacted_thinking")
+_MAY_BE_EMPTY = ("max_tokens", "stop_sequence", "refusal")
+_FAILED_FINISHES = ("error", "MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "OTHER")
+_ROUNDING = 1e-6
+# What may follow each event. Other event types are relayed, and may stand anywhere inside the message.
+_NEXT = {
+    "the head": ("message_start",),
+    "message_start": ("content_block_start", "message_delta"),
+    "content_block_start": ("content_block_delta", "content_block_stop"),
+    "content_block_delta": ("content_block_delta", "content_block_stop"),
+    "content_block_stop": ("content_block_start", "message_delta"),
+    "message_delta": ("message_stop",),
+    "message_stop": (),
+}
+# The field that each delta adds to, and the deltas that each block takes. Unknown types are relayed.
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "citations_delta": None,
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+_FITS = {
+    "text": ("text_delta", "citations_delta"),
+    "thinking": ("thinking_delta", "signature_delta"),
+    "redacted_thinking": (),
+    "tool_use": ("input_json_delta",),
+    "server_tool_use": ("input_json_delta",),
+}
+
+
+@dataclass(frozen=True)
+class Violation:
+    rule: int
+    what: str
+
+    def __str__(self) -> str:
+        return f"rule {self.rule}: {self.what}"
+
+
+class _Unreadable(Exception):
+    """A violation after which the rest of the reply cannot be judged. Its arguments are a `Violation`'s."""
+
+
+def violations(
+    seen: "Seen",
+    *,
+    model: str,
+    keepalive: float | None = 3,
+    may_be_empty: bool = False,
+    slack: float = 0,
+    head_within: float = 15,
+    upstream: str | None = None,
+) -> list[Violation]:
+    """The rules that a stream, a whole message or an HTTP error breaks. Empty if it is legal.
+
+    `keepalive=None` skips the timing rules, and `slack` loosens them by some seconds for a real clock.
+    `head_within` is 280 after a nudge. `may_be_empty` is for an Anthropic upstream after tool results.
+    `upstream` is the name that an HTTP error must hold.
+    """
+    if not seen.status:
+        return [Violation(8, "the connection ended with no HTTP response")]
+    found = [] if seen.complete else [Violation(3, "the connection ended inside the HTTP body")]
+    if seen.status != 200:
+        return [*found, *_error_faults(seen, upstream)]
+    if _is_stream(seen):
+        if seen.complete and not (seen.closed and seen.headers.get("connection", "").lower() == "close"):
+            found.append(Violation(2, "the connection was not announced as closing and then closed"))
+        if keepalive is not None:
+            found += _timing_faults(seen, keepalive, head_within, slack + _ROUNDING)
+    try:
+        message = _message(seen)
+    except _Unreadable as unreadable:
+        return [*found, Violation(*unreadable.args)]
+    return [*found, *_message_faults(message, model, may_be_empty, _is_stream(seen))]
+
+
+def misreports(seen: "Seen", dialect: str, sent: bytes, ending: Ending) -> list[Violation]:
+    """Rules 4 and 9 for a reply made of one attempt, in which the upstream sent `sent` and then ended so.
+
+    The request must have no stop sequences, since the gateway may end the text at one.
+    """
+    if seen.status != 200:
+        return []
+    try:
+        blocks = _message(seen)["content"]
+    except _Unreadable:
+        return []  # `violations` says why
+    text = "".join(block["text"] for block in blocks if block["type"] == "text")
+    theirs = read_upstream(dialect, sent, ending)
+    found = []
+    if _is_cut(blocks) and text != theirs.text:
+        intact = theirs.text.startswith(_NOTICE.sub("", text))
+    else:
+        intact = text == theirs.text
+        if not (theirs.complete or _is_cut(blocks)):
+            found.append(Violation(9, "an incomplete upstream reply was passed off as complete"))
+    return found if intact else [*found, Violation(4, "the text is not what the model wrote")]
+
+
+# What the client saw
+
+
+def _is_stream(seen: "Seen") -> bool:
+    return seen.headers.get("content-type", "").startswith("text/event-stream")
+
+
+def _object(data: str | bytes) -> Json | None:
+    try:
+        value = json.loads(data if isinstance(data, str) else data.decode())
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _error_faults(seen: "Seen", upstream: str | None) -> Iterator[Violation]:
+    if seen.status == 529 or b"overloaded_error" in seen.body:
+        yield Violation(4, "the error has status 529 or names overloaded_error")
+    match _object(seen.body):
+        case {"type": "error", "error": {"type": str(), "message": str(message)}} if seen.status >= 400:
+            if upstream is not None and f'"{upstream}"' not in message:
+                yield Violation(8, "the error does not name the upstream")
+        case _:
+            yield Violation(8, f"the {seen.status} response is not an error in Anthropic's shape")
+    wait = seen.headers.get("retry-after", "")
+    permanent = seen.headers.get("x-should-retry") == "false"
+    if permanent == bool(wait) or (wait and wait not in map(str, range(1, 16))):
+        yield Violation(8, "the error needs either x-should-retry: false or a Retry-After of 1 to 15 s")
+
+
+def _timing_faults(seen: "Seen", keepalive: float, head_within: float, slack: float) -> Iterator[Violation]:
+    if seen.head_time > head_within + slack:
+        yield Violation(8, f"the head came after {seen.head_time:.1f} s")
+    times = [seen.head_time, *(time for time, _ in seen.chunks), seen.end_time]
+    if (gap := max(later - earlier for earlier, later in pairwise(times))) > keepalive + slack:
+        yield Violation(7, f"{gap:.1f} s passed without bytes")
+    spoken = [time for time, data in seen.chunks if data.replace(b": keepalive\n\n", b"")]
+    if any(later - earlier >= 600 for earlier, later in pairwise([seen.head_time, *spoken, seen.end_time])):
+        yield Violation(7, "600 s passed with nothing but comments")
+
+
+def _events(body: bytes) -> Iterator[Json]:
+    *frames, rest = body.split(b"\n\n")
+    for number, frame in enumerate(frames, 1):
+        if frame == b": keepalive":
+            continue
+        parts = _FRAME.fullmatch(frame)
+        event = parts and _object(parts[2])
+        if not (parts and event and event.get("type") == parts[1].decode()):
+            if b": keepalive" in frame:
+                raise _Unreadable(7, f"a keepalive stands inside frame {number}")
+            raise _Unreadable(1, f"frame {number} is not an event with JSON data of the same type")
+        if event["type"] == "error":
+            raise _Unreadable(3, "an error event followed the head")
+        if event["type"] == "message_stop" and (rest or number < len(frames)):
+            raise _Unreadable(2, "bytes followed message_stop")
+        yield event
+
+
+def _message(seen: "Seen") -> Json:
+    message = _gather(seen.body) if _is_stream(seen) else _object(seen.body)
+    match message:
+        case {"type": "message", "role": "assistant", "content": list(blocks)} if all(map(_is_block, blocks)):
+            return message
+    raise _Unreadable(1, "the reply is not an assistant's message made of blocks")
+
+
+def _is_block(block: object) -> bool:
+    match block:
+        case {"type": str(kind)}:
+            return kind not in ("text", "thinking") or isinstance(block.get(kind), str)
+    return False
+
+
+def _gather(body: bytes) -> Json:
+    message: Json = {}
+    blocks: list[Json] = []
+    last = "the head"
+    for event in _events(body):
+        kind = event["type"]
+        if kind not in _NEXT and last != "the head":
+            continue
+        if kind not in _NEXT[last]:
+            raise _Unreadable(1, f"{kind} followed {last}")
+        last = kind
+        match event:
+            case {"type": "message_start", "message": {"content": [], "usage": dict()}}:
+                message = {**event["message"], "content": blocks}
+            case {"type": "content_block_start", "content_block": block} if _is_block(block):
+                blocks.append(block)
+            case {"type": "content_block_delta", "delta": {"type": str()}}:
+                _add(blocks[-1], event["delta"])
+            case {"type": "content_block_stop"}:
+                if "partial_json" in blocks[-1] or blocks[-1]["type"] == "tool_use":
+                    # A call that closes with no JSON would run with no input.
+                    blocks[-1]["input"] = _object(blocks[-1].pop("partial_json", ""))
+            case {"type": "message_delta", "delta": dict(delta), "usage": {"output_tokens": int()}}:
+                message["stop_reason"] = delta.get("stop_reason")
+                message["usage"].update(event["usage"])
+            case {"type": "message_stop"}:
+                return message
+            case _:
+                raise _Unreadable(1, f"{kind} lacks a field that it must have")
+        if kind.startswith("content_block") and event.get("index") != len(blocks) - 1:
+            raise _Unreadable(1, f"{kind} of block {len(blocks) - 1} has another index")
+    raise _Unreadable(1, f"the stream ended after {last}, with no message_stop")
+
+
+def _add(block: Json, delta: Json) -> None:
+    kind = delta["type"]
+    if kind in _DELTA_FIELDS and kind not in _FITS.get(block["type"], _DELTA_FIELDS):
+        raise _Unreadable(1, f"a {block['type']} block got a {kind}")
+    if field := _DELTA_FIELDS.get(kind):
+        if not isinstance(delta.get(field), str):
+            raise _Unreadable(1, f"a {kind} has no {field}")
+        block[field] = f"{block.get(field) or ''}{delta[field]}"
+
+
+def _is_cut(blocks: list[Json]) -> bool:
+    return bool(blocks and blocks[-1]["type"] == "text" and _NOTICE.search(blocks[-1]["text"]))
+
+
+def _message_faults(message: Json, model: str, may_be_empty: bool, streamed: bool) -> Iterator[Violation]:
+    blocks, reason = message["content"], message.get("stop_reason")
+    kinds = [block["type"] for block in blocks]
+    if message.get("model") != model:
+        yield Violation(1, "the reply names another model than the one asked for")
+    match reason, message.get("usage"):
+        case str(), {"input_tokens": int(), "output_tokens": int()} if reason:
+            pass
+        case _:
+            yield Violation(1, "the reply has no stop reason, or no usage")
+    if any(block["type"] == "thinking" and not block.get("signature") for block in blocks):
+        yield Violation(1, "a thinking block has no signature")
+
+    calls = [block for block in blocks if block["type"] == "tool_use"]
+    if not all(call.get("id") and call.get("name") and isinstance(call.get("input"), dict) for call in calls):
+        yield Violation(5, "a tool call lacks an id, a name or a whole JSON object as input")
+    if reason == "tool_use" and not calls:
+        yield Violation(5, "the stop reason is tool_use, but there is no call")
+
+    answered = any(b["text"].strip() if b["type"] == "text" else b["type"] not in _THINKING for b in blocks)
+    if not (answered or reason in _MAY_BE_EMPTY or (may_be_empty and reason == "end_turn")):
+        yield Violation(6, "the reply is empty or only thinking")
+    if answered and not calls and kinds[-1] in _THINKING:
+        yield Violation(6, "a text reply ends with thinking")
+
+    if _is_cut(blocks) and not streamed:
+        yield Violation(9, "a reply that was not streamed failed, but not as an HTTP error")
+    elif _is_cut(blocks) and reason not in (("tool_use",) if calls else ("max_tokens", "end_turn")):
+        yield Violation(9, "a cut reply has the wrong stop reason")
+
+
+# What the upstream sent
+
+
+@dataclass
+class UpstreamReply:
+    text: str = ""  # of the answer, up to the end or the first fault
+    complete: bool = False
+
+
+def read_upstream(dialect: str, sent: bytes, ending: Ending) -> UpstreamReply:
+    read = {"anthropic": _read_anthropic, "gemini": _read_gemini, "openai": _read_openai}[dialect]
+    reply, stopped = UpstreamReply(), False
+    for data in _upstream_frames(sent, ending):
+        if dialect == "openai" and data.strip() == b"[DONE]":
+            return UpstreamReply(reply.text, complete=True)
+        frame = _object(data)
+        if frame is None or frame.get("error") or "error" in (frame.get("type"), frame.get("object")):
+            return reply
+        if dialect == "anthropic" and frame.get("type") == "message_stop":
+            return UpstreamReply(reply.text, complete=True)
+        text, reason = read(frame)
+        reply.text += text
+        if reason in _FAILED_FINISHES:
+            return reply
+        # Text after a finish reason shows that it was not the end.
+        stopped = bool(reason) or (stopped and not text)
+    enough = {"anthropic": ("reset",), "gemini": ("clean",), "openai": ("clean", "reset")}[dialect]
+    return UpstreamReply(reply.text, complete=stopped and ending in enough)
+
+
+def _upstream_frames(sent: bytes, ending: Ending) -> Iterator[bytes]:
+    """Each frame's data; for a frame that holds a stray line, something that is not JSON."""
+    *frames, rest = re.split(rb"\n\n+", re.sub(rb"\r\n?", b"\n", sent.removeprefix(b"\xef\xbb\xbf")))
+    for frame in [*frames, rest] if ending == "clean" else frames:
+        lines = [line for line in frame.split(b"\n") if line.strip()]
+        lines = [line for line in lines if not line.startswith((b":", b"event:", b"id:", b"retry:"))]
+        if not all(line.startswith(b"data:") for line in lines):
+            yield b"stray"
+        elif (data := b"\n".join(line[5:] for line in lines)).strip() or (lines and frame is rest):
+            yield data
+
+
+def _at(value: Any, *path: str | int) -> Any:
+    try:
+        for step in path:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def _joined(*pieces: object) -> str:
+    return "".join(piece for piece in pieces if isinstance(piece, str))
+
+
+def _read_anthropic(frame: Json) -> tuple[str, object]:
+    match frame:
+        case {"type": "content_block_start", "content_block": {"type": "text", "text": str(text)}}:
+            return text, None
+        case {"type": "content_block_delta", "delta": {"type": "text_delta", "text": str(text)}}:
+            return text, None
+    return "", _at(frame, "delta", "stop_reason")
+
+
+def _read_gemini(frame: Json) -> tuple[str, object]:
+    parts = _at(frame, "candidates", 0, "content", "parts")
+    texts = [_at(p, "text") for p in parts if not _at(p, "thought")] if isinstance(parts, list) else []
+    blocked = _at(frame, "promptFeedback", "blockReason")
+    return _joined(*texts), "blocked" if blocked else _at(frame, "candidates", 0, "finishReason")
+
+
+def _read_openai(frame: Json) -> tuple[str, object]:
+    choice = _at(frame, "choices", 0)
+    content = _at(choice, "delta", "content")
+    texts = [_at(piece, "text") for piece in content] if isinstance(content, list) else [content]
+    reason = "error" if _at(choice, "error") else _at(choice, "finish_reason")
+    return _joined(*texts, _at(choice, "delta", "refusal")), reason
