@@ -83,7 +83,7 @@ def serve(
 
 
 def log_tail(home: Path) -> str:
-    return (home / LOG_NAME).read_text(errors="replace")[-1500:]
+    return (home / LOG_NAME).read_text(errors="replace")[-600:]
 
 
 def _healthy(port: int, path: str) -> bool:

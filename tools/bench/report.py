@@ -72,12 +72,13 @@ def _alone(results: Results) -> str:
 
 def _sizes(results: Results) -> str:
     rows = []
-    for size, (_, _, route) in SIZES.items():
-        pair = [Case(f"size-{size}-{factor}x", route, US) for factor in (1, 10)]
+    for key, size in SIZES.items():
+        pair = [Case(f"size-{key}-{factor}x", size.route, US) for factor in (1, 10)]
+        label = f"{size.usual:,} and {size.usual * 10:,} {size.unit}"
         for name in dict.fromkeys(name for case in pair for name in results.rounds.get(case, [{}])[0]):
             usual, tenfold = (results.median(case, name) for case in pair)
             growth = f"{tenfold / usual:.1f} ×" if usual and tenfold else ""
-            rows.append([size, name, *(_cell(results, case, name) for case in pair), growth])
+            rows.append([label, name, *(_cell(results, case, name) for case in pair), growth])
     return _table(["What grows", "Figure", "Usual", "Ten times", "Growth"], rows)
 
 

@@ -263,14 +263,22 @@ class Scenario(NamedTuple):
     start_options: dict | None = None
 
 
+class Size(NamedTuple):
+    make_prompt: Callable[[int], prompts.Prompt]
+    usual: int
+    unit: str
+    route: str = "gemini"
+
+
 TWO_ROUTES = ("gemini", "anthropic")
 ALL_ROUTES = tuple(gateways.STREAMKEEL_MODELS)
-SIZES = {  # how to make the request, its usual size, and its route
-    "history": (lambda kb: prompts.conversation(kb=kb), 400, "gemini"),
-    "messages": (lambda count: prompts.conversation(kb=count // 2, messages=count), 200, "gemini"),
-    "images": (prompts.images, 3, "gemini"),
-    "tool-call": (prompts.tool_call, 1_000_000, "anthropic"),
-    "frame": (lambda chars: prompts.short(frame_chars=chars, gap_ms=1), 1_000_000, "gemini"),
+SIZES = {
+    "history": Size(lambda kb: prompts.conversation(kb=kb), 400, "KB of history"),
+    "messages": Size(lambda count: prompts.conversation(kb=count // 2, messages=count), 200, "messages"),
+    "images": Size(prompts.images, 3, "MB of images"),
+    # Gemini sends a call as one frame, which is the next case. Anthropic sends it in fragments.
+    "tool-call": Size(lambda mb: prompts.tool_call(mb * 10**6), 1, "MB tool call", "anthropic"),
+    "frame": Size(lambda mb: prompts.short(frame_chars=mb * 10**6, gap_ms=1), 1, "MB frame in 4 KB pieces"),
 }
 SCENARIOS = {
     "burst": Scenario(burst, ALL_ROUTES, peers=True),
@@ -288,7 +296,9 @@ SCENARIOS = {
     "status-page": Scenario(status_page),
     "replay": Scenario(replay),
 } | {
-    f"size-{name}-{factor}x": Scenario(sized(make_prompt, usual * factor), (route,), fresh=True)
-    for name, (make_prompt, usual, route) in SIZES.items()
+    f"size-{name}-{factor}x": Scenario(
+        sized(size.make_prompt, size.usual * factor), (size.route,), fresh=True
+    )
+    for name, size in SIZES.items()
     for factor in (1, 10)
 }

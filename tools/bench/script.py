@@ -23,7 +23,7 @@ class Script(NamedTuple):
     gap_ms: int = 0  # between writes; with none, the whole reply is one write
     hold: int = 0  # 1: fall silent after the first event, until released
     timed: int = 0  # 1: the upstream notes when it sent each event
-    cut_after: int = 0  # end the first attempt after this many events
+    cut_after: int = 0  # end the first attempt after this many events; the next restarts word for word
     frame_chars: int = 0  # the text is one event of this size, written in small pieces
     tool_chars: int = 0  # a tool call of this size follows the text
     least_request_bytes: int = 0  # so that a gateway cannot save work by dropping history

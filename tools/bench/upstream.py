@@ -26,7 +26,6 @@ STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-e
 JSON_HEAD = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 END_OF_BODY = b"0\r\n\r\n"
 SMALL_PIECE_BYTES = 4096
-REPEATED_EVENTS = 12  # how far a resumed reply goes back; an event has two characters or more
 
 
 class Upstream(NamedTuple):
@@ -100,11 +99,7 @@ class Connection(asyncio.Protocol):
         self.transport.write(JSON_HEAD % (status, len(body)) + body)
 
     def stream(self, script: Script, dialect) -> None:
-        pieces = script.pieces()
-        resuming = script.seed in self.state.already_cut
-        if resuming:
-            pieces = pieces[script.cut_after - REPEATED_EVENTS :]
-        opening, texts, closing = dialect(script, pieces)
+        opening, texts, closing = dialect(script, script.pieces())
         if script.frame_chars:
             whole = b"".join(texts)
             texts = [whole[at : at + SMALL_PIECE_BYTES] for at in range(0, len(whole), SMALL_PIECE_BYTES)]
@@ -112,7 +107,7 @@ class Connection(asyncio.Protocol):
         writes[0] = STREAM_HEAD + b"".join(map(_chunk, opening)) + writes[0]
         writes[-1] += b"".join(map(_chunk, closing)) + END_OF_BODY
 
-        if script.cut_after and not resuming:
+        if script.cut_after and script.seed not in self.state.already_cut:
             self.state.already_cut.add(script.seed)
             self.transport.write(b"".join(writes[: script.cut_after]))
             self.transport.close()
