@@ -8,11 +8,11 @@ import json
 import re
 import types
 from functools import cache
-from typing import Any, Literal, Union
+from typing import Any, Literal, Union, get_args, get_origin
 
 from google.genai import types as genai
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-from typing_extensions import get_args, get_origin, get_type_hints, is_typeddict
+from typing_extensions import get_type_hints, is_typeddict
 
 # What compatible providers add to an assistant message or its calls, and want back.
 EXTENSIONS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")

@@ -1,7 +1,6 @@
 """The validators can fail."""
 
 import pytest
-
 from dialects.sdk_types import check_gemini, check_openai
 
 HELLO = {"role": "user", "parts": [{"text": "hi"}]}
