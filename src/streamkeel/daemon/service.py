@@ -1,0 +1,76 @@
+"""A gateway's life on its listening sockets, from the first connection to the end of the drain."""
+
+import gc
+import logging
+import resource
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+
+import trio
+
+from streamkeel.server.gateway import Gateway
+from streamkeel.server.listen import accept_forever
+
+HEAD_GRACE_SECONDS = 1  # at shutdown, for a client that has connected and not yet spoken
+_POLL_SECONDS = 0.02  # polling in the drain spares every request the bookkeeping
+_MOST_FILES = 2**20  # where the hard limit is "unlimited"
+logger = logging.getLogger("streamkeel")
+
+
+class Service:
+    def __init__(self, gateway: Gateway, listeners: Sequence[socket.socket]) -> None:
+        self._gateway = gateway
+        self._listeners = listeners
+        self._stopping = trio.Event()
+        self._drain = trio.CancelScope()
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def stop(self, drain: float) -> None:
+        """Stop accepting, and give open requests `drain` seconds. A later call can only shorten that."""
+        self._drain.deadline = min(self._drain.deadline, trio.current_time() + drain)
+        self._stopping.set()
+
+    async def run(self) -> None:
+        """Returns once stopped and drained."""
+        _raise_file_limit()
+        gc.freeze()  # what is loaded now stays, so no collection need look at it again
+        async with trio.open_nursery() as handlers:
+            handlers.start_soon(self._gateway.upstreams.tend)
+            async with trio.open_nursery() as accepting:
+                for listener in self._listeners:
+                    accepting.start_soon(accept_forever, listener, self._gateway.handle, handlers)
+                await self._stopping.wait()
+                accepting.cancel_scope.cancel()
+            self._close_listeners(handlers)
+            with self._drain:
+                await self._wait_for_requests(handlers)
+            if self._gateway.open_requests:
+                logger.warning("ending %d unfinished requests", self._gateway.open_requests)
+            handlers.cancel_scope.cancel()  # each exchange now writes its terminal sequence
+
+    def _close_listeners(self, handlers: trio.Nursery) -> None:
+        """Closing resets the connections that the kernel has queued, so those are served too."""
+        for listener in self._listeners:
+            with listener, suppress(OSError):
+                while True:
+                    handlers.start_soon(self._gateway.handle, listener.accept()[0])
+
+    async def _wait_for_requests(self, handlers: trio.Nursery) -> None:
+        """Idle connections and viewers of the status page are no requests: they get only the grace."""
+        grace_ends = trio.current_time() + HEAD_GRACE_SECONDS
+        while len(handlers.child_tasks) > 1:  # one is `tend`
+            if not self._gateway.open_requests and trio.current_time() > grace_ends:
+                return
+            await trio.sleep(_POLL_SECONDS)
+
+
+def _raise_file_limit() -> None:
+    """Each stream takes two descriptors, and the usual soft limit is 1024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        soft = _MOST_FILES if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
