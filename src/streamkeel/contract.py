@@ -179,14 +179,14 @@ def _events(body: bytes) -> Iterator[Json]:
 
 
 def _message(seen: "Seen") -> Json:
-    message = _gather(seen.body) if _is_stream(seen) else _object(seen.body)
+    message = _gather(seen.body) if _is_stream(seen) else _object(seen.body) or {}
     match message:
         case {"type": "message", "role": "assistant", "content": list(blocks)} if all(map(_is_block, blocks)):
             return message
     raise _Unreadable(1, "the reply is not an assistant's message made of blocks")
 
 
-def _is_block(block: object) -> bool:
+def _is_block(block: Any) -> bool:
     match block:
         case {"type": str(kind)}:
             return kind not in ("text", "thinking") or isinstance(block.get(kind), str)

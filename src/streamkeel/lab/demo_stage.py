@@ -1,0 +1,76 @@
+"""Servers and a client on real loopback sockets, for the demo and for `replay --serve`."""
+
+import argparse
+import signal
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+import trio
+
+from streamkeel.config import Config
+from streamkeel.failure import Json
+from streamkeel.lab import client
+from streamkeel.net.upstreams import Upstreams
+from streamkeel.server.gateway import Gateway
+from streamkeel.server.listen import accept_forever, bind, url_of
+from streamkeel.settings import SettingsError
+
+
+def port_number(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 65536):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
+
+
+def run_until_stopped(serve: Callable[[], Awaitable[None]]) -> int:
+    """Ctrl-C and SIGTERM are how a server is meant to end, so they give status 0."""
+
+    async def run() -> None:
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(serve)
+                await anext(signals)
+                nursery.cancel_scope.cancel()
+
+    try:
+        trio.run(run)
+    except* SettingsError as group:  # the port is taken; the command line reports it, once unwrapped
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None
+    return 0
+
+
+@asynccontextmanager
+async def listening(handle: Callable[[socket.socket], Awaitable[None]], port: int = 0) -> AsyncIterator[str]:
+    """Serve connections at the URL that this yields, until the block ends."""
+    with bind(f"127.0.0.1:{port}") as listener:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(accept_forever, listener, handle, nursery)
+            yield url_of(listener)
+            nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def gateway_at(config: Config, port: int = 0) -> AsyncIterator[str]:
+    """A fresh gateway. It gets no environment, so no proxy setting can lead it off this machine."""
+    gateway = Gateway(config, Upstreams({}))
+    try:
+        async with listening(gateway.handle, port) as url, trio.open_nursery() as nursery:
+            nursery.start_soon(gateway.upstreams.tend)
+            yield url
+            nursery.cancel_scope.cancel()
+    finally:
+        await gateway.upstreams.close_idle()
+
+
+async def ask(url: str, body: Json, patience: float) -> client.Seen:
+    """What the client has seen when the reply ends, or when it leaves after `patience` seconds."""
+    seen = client.Seen(end_time=patience)
+    with trio.move_on_after(patience):
+        sock = socket.create_connection(("127.0.0.1", urlsplit(url).port or 80))
+        await client.exchange(sock, client.request_bytes(body), seen)
+    return seen

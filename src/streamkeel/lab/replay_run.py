@@ -1,0 +1,75 @@
+"""One recorded stream through the real gateway, with a fault, and the contract's verdict on the result."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+
+from streamkeel import contract
+from streamkeel.config import Config, DialectName
+from streamkeel.lab.client import Seen, question
+from streamkeel.lab.faults import Fault, broken
+from streamkeel.lab.rig import config_for, open_rig
+from streamkeel.lab.upstream import Play, in_turn
+from streamkeel.settings import Recovery, Timeouts
+from streamkeel.trace import Trace
+
+_ANTHROPIC_EVENTS = ("message_start", "content_block_start", "content_block_delta", "message_delta", "error")
+_GEMINI_FIELDS = {"candidates", "promptFeedback", "usageMetadata"}
+
+
+def detect_dialect(body: bytes) -> DialectName | None:
+    """By the first frame that only one dialect could have sent."""
+    for line in body.splitlines():
+        try:
+            frame = json.loads(line.partition(b"data:")[2])
+        except (ValueError, RecursionError):
+            continue
+        if not isinstance(frame, dict):
+            continue
+        if frame.get("type") in _ANTHROPIC_EVENTS:
+            return "anthropic"
+        if _GEMINI_FIELDS & frame.keys():
+            return "gemini"
+        if "choices" in frame:
+            return "openai"
+    return None
+
+
+@dataclass(frozen=True)
+class Result:
+    seen: Seen
+    trace: Trace
+    violations: list[contract.Violation]
+
+
+@dataclass(frozen=True)
+class Replay:
+    dialect: DialectName
+    body: bytes
+    recover: bool = False  # if so, each attempt after the first gets the whole body
+    stop_reason: str = Recovery().stop_reason
+    idle: float = Timeouts().idle
+
+    def play(self, fault: Fault | None, at: int) -> Play:
+        return broken(self.dialect, [self.body], fault, at) if fault else Play([self.body])
+
+    async def run(self, fault: Fault | None = None, at: int = 0) -> Result:
+        return await self.judge(self.play(fault, at))
+
+    async def judge(self, first: Play, *, stream: bool = True) -> Result:
+        whole, request = Play([self.body]), question(stream=stream)
+        config = _config(self.dialect, self.recover, self.stop_reason, self.idle)
+        async with open_rig(config, in_turn(first, whole)) as rig:
+            seen = await rig.send(request)
+        # A second attempt begins again, so the reply as a whole answers to the last one.
+        last = first if len(rig.upstream.requests) == 1 else whole
+        sent = b"".join(step for step in last.steps if isinstance(step, bytes))
+        found = contract.violations(seen, model=request["model"], upstream="up")
+        return Result(seen, rig.trace, found + contract.misreports(seen, self.dialect, sent, last.ending))
+
+
+@cache
+def _config(dialect: DialectName, recover: bool, stop_reason: str, idle: float) -> Config:
+    attempts = Recovery().attempts if recover else 0
+    recovery = f'[recovery]\nattempts = {attempts}\nstop_reason = "{stop_reason}"'
+    return config_for(dialect, f"{recovery}\n[timeouts]\nidle = {idle}")
