@@ -43,14 +43,18 @@ class Claude:
 
     def __init__(self, version, scratch):
         self.version = version
-        self.program = CACHE / f"claude-{version}" / "node_modules" / ".bin" / "claude"
-        if not self.program.exists():
-            raise FileNotFoundError(
-                f"npm install --prefix .cache/claude-{version} @anthropic-ai/claude-code@{version}"
-            )
+        self.program = self.installed(version)
         self.home, self.folder = scratch / "home", scratch / "project"
         self.home.mkdir(parents=True, exist_ok=True)
         self.folder.mkdir(exist_ok=True)
+
+    @staticmethod
+    def installed(version):
+        program = CACHE / f"claude-{version}" / "node_modules" / ".bin" / "claude"
+        if not program.exists():
+            install = f"npm install --prefix .cache/claude-{version} @anthropic-ai/claude-code@{version}"
+            raise FileNotFoundError(f"Claude Code {version} is missing; run: {install}")
+        return program
 
     def command(self, prompt, *options):
         return [

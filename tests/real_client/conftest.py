@@ -1,0 +1,32 @@
+from contextlib import contextmanager
+
+import pytest
+from dialects.sdk_types import check_gemini, check_openai
+from processes import serve, settings_for, upstream
+from real_client.claude import VERSIONS, Claude
+
+SDK_CHECKS = {"gemini": check_gemini, "openai": check_openai}
+
+
+@pytest.fixture(params=VERSIONS)
+def claude(request, tmp_path):
+    return Claude(request.param, tmp_path)
+
+
+@pytest.fixture
+def through_us(tmp_path):
+    """Starts `streamkeel serve` in front of a provider, and afterwards judges all that it was sent."""
+
+    @contextmanager
+    def started(provider, dialect="gemini", more="", rejections=0):
+        with (
+            upstream(provider) as scripted,
+            serve(tmp_path / "gateway", settings_for(scripted.url, dialect, more)) as gateway,
+        ):
+            yield gateway.url
+        assert len(provider.rejections) == rejections, provider.rejections
+        if dialect in SDK_CHECKS:
+            for request in scripted.requests:
+                SDK_CHECKS[dialect](request.body)
+
+    return started

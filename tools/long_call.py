@@ -1,0 +1,108 @@
+"""Does Claude Code wait through 11 minutes in which the upstream sends only a tool call, which we hold?
+
+    python tools/long_call.py
+
+Every case runs at once, on both client versions. The exit status is 1 if any ends otherwise than expected.
+"""
+
+import argparse
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import trio
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from processes import serve, settings_for, upstream
+from real_client.claude import VERSIONS, Claude
+
+from streamkeel.lab.frames import Call, frames
+from streamkeel.lab.upstream import Play, in_turn
+from streamkeel.messages.reply import KEEPALIVE
+
+PACE = 3  # seconds between the pieces of the call
+CONTENT = "".join(f"line {number}\n" for number in range(2000))
+
+
+class Case(NamedTuple):
+    name: str
+    dialect: str
+    before: tuple = ()
+    settings: str = ""
+    through_us: bool = True
+
+
+FIRST_CALL = Call("Bash", {"command": "echo ran >> first.txt"}, "call_0")
+CASES = [
+    Case("nothing before the call", "anthropic"),
+    Case("text before the call", "anthropic", ("I will write the file.",)),
+    Case("after a whole call", "anthropic", (FIRST_CALL,)),
+    Case("Gemini, silent throughout", "gemini", settings="[timeouts]\nidle = 3600"),
+    Case("control: no gateway, keepalive comments only", "anthropic", through_us=False),
+]
+
+
+def slow_call(case, path, seconds):
+    call = Call("Write", {"file_path": str(path), "content": CONTENT})
+    whole = frames(case.dialect, [*case.before, call])
+    if case.dialect == "gemini":
+        return Play([*whole[:-2], seconds, *whole[-2:]])
+    count = int(seconds / PACE)
+    opening, closing = whole[:-5], whole[-3:]  # around the call's two deltas
+    if not case.through_us:
+        return Play([*opening, *[PACE, KEEPALIVE] * count, *whole[-5:]])
+    arguments, steps = msgspec.json.encode(call.arguments).decode(), []
+    for number in range(count):
+        piece = arguments[number * len(arguments) // count : (number + 1) * len(arguments) // count]
+        delta = {"type": "input_json_delta", "partial_json": piece}
+        event = {"type": "content_block_delta", "index": len(case.before), "delta": delta}
+        steps += [PACE, b"event: content_block_delta\ndata: " + msgspec.json.encode(event) + b"\n\n"]
+    return Play([*opening, *steps, *closing])
+
+
+async def waits(case, version, seconds, scratch):
+    """Whether the client sat through the one slow reply and ran its calls, and how long it took."""
+    claude = Claude(version, scratch)
+    written, first = claude.folder / "long.txt", claude.folder / "first.txt"
+    done = Play(frames(case.dialect, ["Done."], signature="ZG9uZQ=="))
+    with ExitStack() as stack:
+        server = scripted = stack.enter_context(upstream(in_turn(slow_call(case, written, seconds), done)))
+        if case.through_us:
+            settings = settings_for(scripted.url, case.dialect, case.settings)
+            server = stack.enter_context(serve(scratch / "gateway", settings))
+        outcome = await claude.ask(server.url, "Write the file.", seconds=seconds + 300)
+    waited = (
+        (outcome.status, outcome.answer, len(scripted.requests)) == (0, "Done.", 2)
+        and written.exists()
+        and written.read_text() == CONTENT
+        and (FIRST_CALL not in case.before or first.read_text() == "ran\n")
+    )
+    return waited, scripted.requests[:2][-1].time - scripted.requests[0].time
+
+
+async def main(seconds):
+    surprises = []
+
+    async def report(case, version):
+        with tempfile.TemporaryDirectory() as scratch:
+            waited, took = await waits(case, version, seconds, Path(scratch))
+        print(f"{version}  {case.name}: {'waited' if waited else 'gave up after'} {took:.0f} s", flush=True)
+        if waited != case.through_us:
+            surprises.append(case)
+
+    async with trio.open_nursery() as nursery:
+        for case in CASES:
+            for version in VERSIONS:
+                nursery.start_soon(report, case, version)
+    return 1 if surprises else 0
+
+
+if __name__ == "__main__":
+    argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    ).parse_args()
+    sys.exit(trio.run(main, 11 * 60))
