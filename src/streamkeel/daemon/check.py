@@ -55,7 +55,7 @@ class Finding(NamedTuple):
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="streamkeel check",
-        description=f"Validate the settings, and ask each target for a reply of {PROBE_TOKENS} tokens.",
+        description="Validate the settings, and ask each target for a one-word reply.",
         epilog="Exit status: 0 if nothing failed, 1 if a check failed, 2 if the settings cannot be used.",
     )
     parser.add_argument("--config", type=Path, metavar="FILE", help="the settings file")

@@ -40,9 +40,8 @@ def main(argv: list[str]) -> int:
     command: list[str] = arguments.command
     logs.fill_standard_descriptors()
     key = "sk-streamkeel-" + secrets.token_hex(16)
-    private = structs.replace(
-        settings.load(arguments.config), client_key_env=_KEY_VARIABLE, client_key_file=None
-    )
+    given = settings.load(arguments.config)
+    private = structs.replace(given, client_key_env=_KEY_VARIABLE, client_key_file=None)
     config = Config(private, {**os.environ, _KEY_VARIABLE: key})
     if "/" not in command[0] and not shutil.which(command[0]):
         _say(f"{command[0]}: command not found; install it, or give its path")
@@ -57,6 +56,7 @@ def main(argv: list[str]) -> int:
         _say(f"recoveries are logged in {log_path}" + (f"; status page: {page}" if os.isatty(2) else ""))
 
     env = environment.for_command(os.environ, config, url, key) | {"STREAMKEEL_STATUS_URL": page}
+    env.pop((given.client_key_env or "").strip(), None)  # the key of a daemon that shares these settings
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:
