@@ -2,9 +2,21 @@
 
 import logging
 from collections import deque
+from functools import lru_cache
+from urllib.parse import quote
 
+import trio
+
+from streamkeel.observe.summary import summarize
+from streamkeel.observe.totals import Totals
 from streamkeel.trace import Trace
 
+_LINE = (
+    "request %(id)s outcome=%(outcome)s cause=%(cause)s attempts=%(attempts)d restarted=%(restarted)s"
+    " status=%(status)d seconds=%(seconds).3f input_tokens=%(input_tokens)d"
+    " cache_read_tokens=%(cache_read_tokens)d cache_write_tokens=%(cache_write_tokens)d"
+    " output_tokens=%(output_tokens)d target=%(target)s model=%(model)s"
+)
 logger = logging.getLogger("streamkeel")
 
 
@@ -12,14 +24,33 @@ class Monitor:
     def __init__(self) -> None:
         self.live: dict[str, Trace] = {}
         self.recent: deque[Trace] = deque(maxlen=100)
+        self.troubled: deque[Trace] = deque(maxlen=20)  # apart, so that clean traffic cannot wash them out
+        self.totals = Totals()
 
     def opened(self, trace: Trace) -> None:
         self.live[trace.id] = trace
 
     def closed(self, trace: Trace) -> None:
-        del self.live[trace.id]
+        self.live.pop(trace.id, None)
+        now = trio.current_time()
+        if trace.ended is None:
+            trace.ended = now
         self.recent.append(trace)
-        cause = trace.cause.label if trace.cause else "-"
-        logger.info(
-            "request %s outcome=%s cause=%s attempts=%d", trace.id, trace.outcome, cause, trace.attempts
-        )
+        if trace.outcome != "clean":
+            self.troubled.append(trace)
+        fields = summarize(trace, now)
+        self.totals.add(trace, fields)
+        words = {
+            **fields,
+            "cause": fields["cause"] or "-",
+            "restarted": "yes" if trace.restarted else "no",
+            "target": _word(fields["target"]),
+            "model": _word(fields["model"]),
+        }
+        logger.info(_LINE, words, extra={"fields": fields})
+
+
+@lru_cache(maxsize=64)
+def _word(name: str) -> str:
+    """With no space, "=" or control character left, a client's text can forge neither a line nor a field."""
+    return quote(name, safe="/:@[]") or "-"

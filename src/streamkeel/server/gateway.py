@@ -4,7 +4,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 import trio
@@ -16,12 +16,16 @@ from streamkeel.failure import Cause, Failure, HttpError
 from streamkeel.messages.request import Request
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.monitor import Monitor
+from streamkeel.observe.page import FILES, Page
 from streamkeel.recovery.attempts import Attempts, Health
 from streamkeel.server import guard
 from streamkeel.server.connection import Connection
 from streamkeel.server.counting import count_tokens
-from streamkeel.trace import Trace
+from streamkeel.trace import Outcome, Trace
 from streamkeel.turn import Turn
+
+if TYPE_CHECKING:
+    from streamkeel.observe.recorder import Recorder
 
 
 class Endpoint(NamedTuple):
@@ -36,27 +40,27 @@ class _Share:
     def __init__(self, gateway: "Gateway", config: Config) -> None:
         self._gateway = gateway
         self._limits = config.settings.limits
-        self._bytes = 0
+        self.bytes = 0
 
-    def __enter__(self) -> Callable[[int], None]:
+    def __enter__(self) -> "_Share":
         if self._gateway.open_requests >= self._limits.open_requests:
             raise HttpError(
                 503, "streamkeel: too many requests are open (limits.open_requests)", retry_after=1
             )
         self._gateway.open_requests += 1
-        return self._reserve
+        return self
 
-    def _reserve(self, size: int) -> None:
+    def reserve(self, size: int) -> None:
         if self._gateway.buffered_bytes + size > self._limits.buffered_mb * 2**20:
             raise HttpError(
                 503, "streamkeel: too many bytes are buffered (limits.buffered_mb)", retry_after=1
             )
         self._gateway.buffered_bytes += size
-        self._bytes += size
+        self.bytes += size
 
     def __exit__(self, *_: object) -> None:
         self._gateway.open_requests -= 1
-        self._gateway.buffered_bytes -= self._bytes
+        self._gateway.buffered_bytes -= self.bytes
 
 
 class Gateway:
@@ -65,6 +69,8 @@ class Gateway:
         self.upstreams = upstreams
         self.health = Health()
         self.monitor = Monitor()
+        self.page = Page(self.monitor, self.health, lambda: self.config)
+        self.recorder: Recorder | None = None  # made, and imported, for the first request that is recorded
         self.open_requests = 0
         self.buffered_bytes = 0
         self.new_id: Callable[[], str] = lambda: os.urandom(10).hex()
@@ -73,6 +79,9 @@ class Gateway:
             "/v1/messages/count_tokens": Endpoint("POST", self._count_tokens),
             "/v1/models": Endpoint("GET", self._models),
             "/healthz": Endpoint("GET", self._healthz, needs_key=False),
+            "/metrics": Endpoint("GET", self._metrics),
+            "/events": Endpoint("GET", self.page.events),
+            **dict.fromkeys(FILES, Endpoint("GET", self.page.file, needs_key=False)),
         }
 
     async def handle(self, sock: socket.socket) -> None:
@@ -82,18 +91,33 @@ class Gateway:
             try:
                 await client.read_head()
                 config = self.config
-                await self._endpoint(client, config).serve(client, config)
+                await self._admit(client, config).serve(client, config)
             except HttpError as error:
                 client.refuse(error)
         except OSError:
             pass  # the client left
         except Exception as error:
             log_bug(error, "-")
-            if not client.responded:
-                with suppress(OSError):
-                    client.refuse(HttpError(500, f"streamkeel: {Cause.BUG.phrase}", retry_after=1))
+            _apologize(client, Cause.BUG)
+        except trio.Cancelled:
+            if client.method:
+                _apologize(client, Cause.SHUTDOWN)
+            raise
         finally:
-            await client.close()
+            try:
+                await client.close()
+            finally:
+                if self.recorder:
+                    await self.recorder.finish(client)
+
+    def _admit(self, client: Connection, config: Config) -> Endpoint:
+        try:
+            return self._endpoint(client, config)
+        except HttpError as error:
+            if client.path == "/v1/messages":  # a client with the wrong key gets its log line too
+                now = trio.current_time()
+                self.monitor.closed(Trace(self.new_id(), now, outcome="refused", status=error.status))
+            raise
 
     def _endpoint(self, client: Connection, config: Config) -> Endpoint:
         if any(name == b"via" and self.upstreams.via in value for name, value in client.headers):
@@ -117,24 +141,36 @@ class Gateway:
         trace = Trace(self.new_id(), trio.current_time())
         self.monitor.opened(trace)
         try:
-            with _Share(self, config) as reserve:
-                request = await _read_request(client, config, reserve, counting=False)
+            with _Share(self, config) as share:
+                request = await _read_request(client, config, share.reserve, counting=False)
                 trace.model = request.fields.model
-                targets, one_try = self.health.plan(_targets(config, request), trio.current_time())
+                targets, one_try = plan = self.health.plan(_targets(config, request), trio.current_time())
                 attempts = Attempts(targets, settings.recovery.attempts, one_try, self.health, trace.id)
                 turn = Turn(request, trace.id, attempts, settings.recovery.stop_reason)
-                await Exchange(client, turn, self.upstreams, settings.timeouts, trace, None).run()
+                tape = None
+                if settings.recording:
+                    tape = self._recorder().begin(client, config, request, share.bytes, plan, trace)
+                await Exchange(client, turn, self.upstreams, settings.timeouts, trace, tape).run()
         except HttpError as error:
             trace.outcome, trace.status = "refused", error.status
             raise
+        except BaseException as error:
+            if trace.outcome is None:  # no exchange got as far as its ending
+                trace.outcome, trace.cause, trace.status = _interruption(error)
+            raise
         finally:
-            trace.outcome = trace.outcome or "client_left"
-            trace.ended = trio.current_time()
             self.monitor.closed(trace)
 
+    def _recorder(self) -> "Recorder":
+        if self.recorder is None:
+            from streamkeel.observe.recorder import Recorder
+
+            self.recorder = Recorder()
+        return self.recorder
+
     async def _count_tokens(self, client: Connection, config: Config) -> None:
-        with _Share(self, config) as reserve:
-            request = await _read_request(client, config, reserve, counting=True)
+        with _Share(self, config) as share:
+            request = await _read_request(client, config, share.reserve, counting=True)
             targets, _ = self.health.plan(_targets(config, request), trio.current_time())
             try:
                 count = await count_tokens(request, targets[0], self.upstreams)
@@ -154,6 +190,25 @@ class Gateway:
 
     async def _healthz(self, client: Connection, config: Config) -> None:
         client.respond(200, b'{"status":"ok"}', [])
+
+    async def _metrics(self, client: Connection, config: Config) -> None:
+        from streamkeel.observe import metrics
+
+        body = metrics.render(self.monitor, self.health, config.providers, trio.current_time())
+        client.respond(200, body, [], metrics.CONTENT_TYPE)
+
+
+def _apologize(client: Connection, cause: Cause) -> None:
+    if not client.responded:
+        with suppress(OSError):
+            client.refuse(HttpError(cause.status, f"streamkeel: {cause.phrase}", retry_after=1))
+
+
+def _interruption(error: BaseException) -> tuple[Outcome, Cause, int]:
+    if isinstance(error, OSError):
+        return "client_left", Cause.CLIENT_LEFT, 0
+    cause = Cause.BUG if isinstance(error, Exception) else Cause.SHUTDOWN
+    return "refused", cause, cause.status
 
 
 async def _read_request(

@@ -1,0 +1,117 @@
+"""`streamkeel replay FILE.jsonl`: play a recording, and compare what the client gets with what it got."""
+
+import re
+from collections.abc import Iterator
+from itertools import zip_longest
+from pathlib import Path
+
+import trio
+
+from streamkeel import contract
+from streamkeel.exchange import HEAD_SECONDS, NUDGED_HEAD_SECONDS
+from streamkeel.lab.recording_run import Rerun, rerun
+from streamkeel.lab.replay_view import client_view, show, verdict
+from streamkeel.lab.rig import at_once
+from streamkeel.messages.repair import is_nudged
+from streamkeel.messages.request import blocks_of
+from streamkeel.observe import recording as lines
+from streamkeel.observe.summary import PHRASES
+from streamkeel.settings import SettingsError
+
+_REAL_TIME_SLACK = 1
+_SHOWN_BYTES = 300
+# Keepalives and empty deltas come from a timer, so their number depends on the clock's drift.
+_FILLER = re.compile(rb'\A(:|\Z)|"delta":\{"type":"(text|thinking)_delta","\2":""\}\}\Z')
+
+
+def main(path: Path, *, real_time: bool) -> int:
+    try:
+        recording = lines.parse(path.read_bytes())
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+    except lines.RecordingError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+    end = recording.end
+    show(f"request {recording.header.id}, recorded {recording.header.started}, {end.at:.1f} s")
+    show("upstream:")
+    for line in _upstream_view(recording):
+        show(line)
+    result = trio.run(rerun, recording) if real_time else at_once(lambda: rerun(recording))
+    show("client:")
+    for line in client_view(result.seen):
+        show(line)
+    trace = result.trace
+    if end.truncated:
+        show("outcome:  not replayed; the recording met its size limit, and stops here")
+    else:
+        show(f"outcome:  {trace.outcome}{f' ({trace.cause.phrase})' if trace.cause else ''}")
+
+    found = list(differences(recording, result))
+    for line in [f"events:   DIFFERENT, {line}" for line in found] or ["events:   the same as recorded"]:
+        show(line)
+    if end.truncated or trace.outcome == "client_left":
+        show("contract: not judged, since the client did not see the end")
+        return int(bool(found))
+    broken = violations(recording, result, _REAL_TIME_SLACK if real_time else 0)
+    for line in verdict(broken):
+        show(line)
+    return int(bool(found or broken))
+
+
+def differences(recording: lines.Recording, result: Rerun) -> Iterator[str]:
+    end, trace = recording.end, result.trace
+    then = _events(b"".join(step.data for step in recording.steps if isinstance(step, lines.Sent)))
+    now = _events(result.seen.body)
+    targets = [step.target for step in recording.steps if isinstance(step, lines.Attempt)]
+    if end.truncated:  # only its beginning is known
+        now = now[: len(then)]
+    else:
+        cause = trace.cause.label if trace.cause else None
+        for what, recorded, replayed in (
+            ("status", end.status, result.seen.status),
+            ("outcome", end.outcome, trace.outcome),
+            ("cause", end.cause, cause),
+            ("attempts", targets, result.targets),
+        ):
+            if recorded != replayed:
+                yield f"{what}: recorded {recorded}, replayed {replayed}"
+    for number, pair in enumerate(zip_longest(then, now, fillvalue=b"nothing"), 1):
+        if pair[0] != pair[1]:
+            first, second = (e.rpartition(b"\n")[2][:_SHOWN_BYTES].decode(errors="replace") for e in pair)
+            yield f"event {number}: recorded {first}, replayed {second}"
+            return
+
+
+def violations(recording: lines.Recording, result: Rerun, slack: float = 0) -> list[contract.Violation]:
+    request, header = recording.asked.request(), recording.header
+    messages = request.body["messages"]
+    last = next((message for message in reversed(messages) if message["role"] != "system"), {})
+    after_results = any(block["type"] == "tool_result" for block in blocks_of(last.get("content")))
+    return contract.violations(
+        result.seen,
+        model=request.fields.model,
+        keepalive=header.timeouts.keepalive,
+        may_be_empty=after_results and any(target.dialect == "anthropic" for target in header.targets),
+        slack=slack,
+        head_within=NUDGED_HEAD_SECONDS if is_nudged(messages) else HEAD_SECONDS,
+    )
+
+
+def _events(body: bytes) -> list[bytes]:
+    return [frame for frame in body.split(b"\n\n") if not _FILLER.search(frame)]
+
+
+def _upstream_view(recording: lines.Recording) -> Iterator[str]:
+    received = 0
+    for step in recording.steps:
+        match step:
+            case lines.Attempt():
+                received = 0
+                yield f"{step.at:7.1f} s  attempt on {step.target}"
+            case lines.Head():
+                yield f"{step.at:7.1f} s    HTTP {step.status}"
+            case lines.Received():
+                received += len(step.data)
+            case lines.Failed():
+                yield f"{step.at:7.1f} s    {PHRASES.get(step.cause, step.cause)}, after {received} bytes"

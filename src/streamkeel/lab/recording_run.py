@@ -1,0 +1,156 @@
+"""A recording through the real exchange.
+
+The upstream is played above the socket, not by `ScriptedUpstream`: the bytes of one read make one frame,
+so the reads must come apart exactly as they did. For the same reason no credentials are needed.
+"""
+
+import socket
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+import httpx
+import trio
+import trio.testing
+
+from streamkeel.config import Provider, Target
+from streamkeel.dialects.base import Outbound
+from streamkeel.exchange import Exchange
+from streamkeel.failure import Cause, Failure
+from streamkeel.lab import client
+from streamkeel.net.upstreams import Response, Upstreams
+from streamkeel.observe import recording as lines
+from streamkeel.recovery.attempts import Attempts, Health
+from streamkeel.server.connection import Connection
+from streamkeel.trace import Trace
+from streamkeel.turn import Turn
+
+_TICK = 2**-20  # times are multiples of this, so that sums of them are exact
+_GRACE = 30  # seconds past the recorded end, for a replay that has gone another way
+_CAUSES = {cause.label: cause for cause in Cause}
+
+
+@dataclass(frozen=True)
+class Rerun:
+    seen: client.Seen
+    trace: Trace
+    targets: list[str]  # of each upstream request
+
+
+async def rerun(recording: lines.Recording) -> Rerun:
+    near, far = socket.socketpair()
+    player, end = _Player(recording), recording.end
+    trace, seen = Trace(recording.header.id, trio.current_time()), client.Seen()
+    gateway_scope, client_scope = trio.CancelScope(), trio.CancelScope()
+
+    async def be_client() -> None:
+        with client_scope:
+            await client.exchange(near, client.request_bytes(b""), seen)
+
+    async def interrupt() -> None:
+        """What ended the request from outside happens again."""
+        await player.until(end.at)
+        await trio.testing.wait_all_tasks_blocked()
+        if end.outcome == "client_left" or end.truncated:
+            seen.end_time = end.at
+            return client_scope.cancel()
+        if end.cause != Cause.SHUTDOWN.label:
+            await trio.sleep(_GRACE)
+        gateway_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(be_client)
+        async with trio.open_nursery() as outside:
+            outside.start_soon(interrupt)
+            await _serve(Connection(far), recording, player, trace, gateway_scope)
+            outside.cancel_scope.cancel()
+    return Rerun(seen, trace, player.targets)
+
+
+async def _serve(
+    connection: Connection,
+    recording: lines.Recording,
+    player: "_Player",
+    trace: Trace,
+    scope: trio.CancelScope,
+) -> None:
+    header = recording.header
+    targets = [
+        Target(Provider(t.upstream, t.settings, t.base_url, None), t.model, t.facts, t.dialect, t.origin)
+        for t in header.targets
+    ]
+    attempts = Attempts(targets, header.recovery.attempts, header.one_try, Health(), header.id)
+    turn = Turn(recording.asked.request(), header.id, attempts, header.recovery.stop_reason)
+    try:
+        await connection.read_head()
+        with scope:
+            await Exchange(connection, turn, player, header.timeouts, trace, player).run()
+    finally:
+        await connection.close()
+
+
+class _Player(Upstreams):
+    """Answers each attempt as it was answered. As the exchange's tape, it learns when one begins."""
+
+    def __init__(self, recording: lines.Recording) -> None:
+        super().__init__({})
+        self.targets: list[str] = []
+        self._start = trio.current_time()
+        self._total = recording.header.timeouts.total
+        self._attempts: list[list[lines.Step]] = []
+        for step in recording.steps:
+            if isinstance(step, lines.Attempt):
+                self._attempts.append([])
+            elif not isinstance(step, lines.Sent):
+                self._attempts[-1].append(step)
+
+    async def until(self, at: float) -> None:
+        await trio.sleep_until(self._start + round(at / _TICK) * _TICK)
+
+    async def _before(self, step: lines.Step) -> None:
+        # Whatever is in the recording beat the deadline, if only by a hair.
+        await self.until(min(step.at, self._total - 2 * _TICK))
+
+    async def send(self, provider: Provider, outbound: Outbound) -> Response:
+        if len(self.targets) > len(self._attempts):
+            raise Failure(Cause.UNREACHABLE, "the recording holds no further attempt")
+        steps = self._attempts[len(self.targets) - 1]
+        match steps:
+            case [lines.Head() as head, *_]:
+                await self._before(head)
+                body = _Body(self._reads(steps, paced=head.status == 200))
+                response = httpx.Response(head.status, headers=lines.raw_headers(head.headers), stream=body)
+                return Response(response, httpx.AsyncBaseTransport(), [], head.masks)
+            case [lines.Failed() as failed, *_] if failed.cause != Cause.STALL.label:
+                await self._before(failed)
+                raise Failure(_CAUSES.get(failed.cause, Cause.UNREACHABLE), failed.detail, delay=failed.delay)
+        await trio.sleep_forever()
+
+    async def _reads(self, steps: list[lines.Step], *, paced: bool) -> AsyncIterator[bytes]:
+        """An error's body is not paced: it is recorded whole, at the time when the wait for it ended."""
+        for step in steps:
+            if isinstance(step, lines.Received) and step.data:
+                if paced:
+                    await self._before(step)
+                yield step.data
+            elif isinstance(step, lines.BodyEnded):
+                await self._before(step)
+                if step.clean:
+                    return
+                raise httpx.ReadError("as recorded")
+        await trio.sleep_forever()
+
+    def attempt(self, target: Target) -> None:
+        self.targets.append(target.name)
+
+    def _ignore(self, *_: object, **__: object) -> None:
+        pass
+
+    head = received = body_ended = failed = sent = _ignore
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, reads: AsyncIterator[bytes]) -> None:
+        self._reads = reads
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._reads

@@ -1,0 +1,60 @@
+"""The folder of recordings, kept within its size. All of this blocks."""
+
+import errno
+import os
+import re
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+# Only files with such a name are counted or deleted. A ".part" is left only by a crash.
+_OURS = re.compile(r"\d{8}T\d{6}\.\d{3}Z-(clean|recovered|cut|refused|client_left)-[\w-]+\.jsonl(\.part)?")
+
+
+def file_name(started: float, outcome: str, request_id: str) -> str:
+    moment = time.strftime("%Y%m%dT%H%M%S", time.gmtime(started))
+    return f"{moment}.{int(started % 1 * 1000):03}Z-{outcome}-{request_id}.jsonl"
+
+
+class Folder:
+    def __init__(self) -> None:
+        self._files: deque[tuple[Path, int]] = deque()  # oldest first
+        self._size = 0
+        self._as_we_left_it: tuple[Path, int] | None = None  # spares a listing for each file
+
+    def add(self, path: Path, data: bytes, max_bytes: int) -> None:
+        """Raises `OSError`, and then leaves no partial file and has deleted no old one."""
+        if len(data) > max_bytes:
+            raise OSError(errno.EFBIG, "it is larger than recording.max_mb")
+        folder = path.parent
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._as_we_left_it != (folder, folder.stat().st_mtime_ns):
+            self._list(folder)
+        self._as_we_left_it = None
+        _write(path, data)
+        self._files.append((path, len(data)))
+        self._size += len(data)
+        while self._size > max_bytes:
+            oldest, size = self._files.popleft()
+            oldest.unlink(missing_ok=True)
+            self._size -= size
+        self._as_we_left_it = folder, folder.stat().st_mtime_ns
+
+    def _list(self, folder: Path) -> None:
+        self._files.clear()
+        for name in sorted(filter(_OURS.fullmatch, os.listdir(folder))):
+            with suppress(FileNotFoundError):  # a replica may share the folder
+                self._files.append((folder / name, (folder / name).stat().st_size))
+        self._size = sum(size for _, size in self._files)
+
+
+def _write(path: Path, data: bytes) -> None:
+    part = path.with_name(path.name + ".part")
+    file = os.fdopen(os.open(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+    try:
+        with file:
+            file.write(data)
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)

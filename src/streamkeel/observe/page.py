@@ -1,0 +1,60 @@
+"""The status page: its static files, and the feed behind it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from streamkeel.config import Config
+from streamkeel.failure import HttpError
+from streamkeel.observe.monitor import Monitor
+from streamkeel.observe.snapshot import Snapshots
+from streamkeel.recovery.attempts import Health
+from streamkeel.server.connection import Connection
+
+MAX_VIEWERS = 32
+FILES = {
+    "/": ("index.html", b"text/html; charset=utf-8"),
+    "/status.css": ("status.css", b"text/css; charset=utf-8"),
+    "/status.js": ("status.js", b"text/javascript; charset=utf-8"),
+    "/feed.js": ("feed.js", b"text/javascript; charset=utf-8"),
+    "/timeline.js": ("timeline.js", b"text/javascript; charset=utf-8"),
+    "/icon.svg": ("icon.svg", b"image/svg+xml"),
+}
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_HEADERS = [
+    (b"content-security-policy", _POLICY),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cache-control", b"no-store"),
+]
+
+
+class Page:
+    def __init__(self, monitor: Monitor, health: Health, current_config: Callable[[], Config]) -> None:
+        self.viewers = 0
+        self._snapshots = Snapshots(monitor, health)
+        self._current_config = current_config
+
+    async def file(self, client: Connection, config: Config) -> None:
+        name, content_type = FILES[client.path]
+        client.respond(200, (Path(__file__).parent / "static" / name).read_bytes(), _HEADERS, content_type)
+
+    async def events(self, client: Connection, config: Config) -> None:
+        """A plain GET has one snapshot. A browser needs that to learn why a WebSocket was refused."""
+        if self.viewers >= MAX_VIEWERS:
+            raise HttpError(503, f"streamkeel: {MAX_VIEWERS} status pages are open already", retry_after=5)
+        if (client.header(b"upgrade") or b"").lower() != b"websocket":
+            return client.respond(200, self._snapshots.latest(config), _HEADERS)
+
+        from streamkeel.observe.events import serve_viewer
+
+        def snapshot() -> bytes | None:
+            current = self._current_config()  # a reload that changes the key shuts out those who had the old
+            return self._snapshots.latest(current) if current.client_key == config.client_key else None
+
+        self.viewers += 1
+        try:
+            await serve_viewer(client, snapshot)
+        finally:
+            self.viewers -= 1

@@ -1,0 +1,92 @@
+"""Decides which exchanges are kept, bounds the memory that they take, and saves them off the event loop."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import trio
+
+from streamkeel.config import Config, Target
+from streamkeel.exchange import log_bug
+from streamkeel.messages.request import Request
+from streamkeel.observe.folder import Folder, file_name
+from streamkeel.observe.tape import MemoryTape
+from streamkeel.server.connection import Connection
+from streamkeel.settings import Recording
+from streamkeel.trace import Trace
+
+MEMORY_BYTES = 256 * 2**20  # for all tapes, running or waiting for the disk
+TAPE_BYTES = 32 * 2**20
+logger = logging.getLogger("streamkeel")
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.held_bytes = 0
+        self._tapes: dict[Connection, tuple[MemoryTape, int]] = {}
+        self._folder = Folder()
+        self._writer = trio.CapacityLimiter(1)  # not trio's own: a stuck disk must not hold up DNS look-ups
+        self._problem = ""
+
+    def begin(
+        self,
+        client: Connection,
+        config: Config,
+        request: Request,
+        request_bytes: int,
+        plan: tuple[Sequence[Target], bool],
+        trace: Trace,
+    ) -> MemoryTape:
+        tape = MemoryTape(config, request, client.headers, plan, trace, self._has_room)
+        self._tapes[client] = tape, request_bytes
+        return tape
+
+    async def finish(self, client: Connection) -> None:
+        """Call this once the connection is closed. It runs to its end even when cancelled, as at shutdown."""
+        if client not in self._tapes:
+            return
+        tape, request_bytes = self._tapes.pop(client)
+        settings = tape.config.settings.recording
+        assert settings
+        try:
+            if settings.keep == "failed" and tape.trace.outcome == "clean":
+                return
+            # Until now the request counted against limits.buffered_mb.
+            tape.size += request_bytes
+            self.held_bytes += request_bytes
+            if self.held_bytes > MEMORY_BYTES and self._writer.borrowed_tokens:
+                return self._report(settings, "too many are waiting for the disk")
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(self._save, tape, settings, limiter=self._writer)
+            self._problem = ""
+        except OSError as error:
+            self._report(settings, error.strerror or type(error).__name__)
+        except Exception as error:
+            log_bug(error, tape.trace.id)
+        finally:
+            self.held_bytes -= tape.size
+
+    def _has_room(self, tape: MemoryTape, size: int) -> bool:
+        settings = tape.config.settings.recording
+        assert settings
+        # Half, to leave room in the folder for the request and for JSON's escapes.
+        if tape.size + size > min(TAPE_BYTES, settings.max_mb * 2**20 // 2):
+            return False
+        if self.held_bytes + size > MEMORY_BYTES:
+            return False
+        tape.size += size
+        self.held_bytes += size
+        return True
+
+    def _save(self, tape: MemoryTape, settings: Recording) -> None:
+        recording = tape.recording()
+        name = file_name(tape.started, recording.end.outcome, recording.header.id)
+        path = Path(os.path.expanduser(settings.directory), name)
+        self._folder.add(path, recording.encode(), settings.max_mb * 2**20)
+
+    def _report(self, settings: Recording, problem: str) -> None:
+        """Once, until a recording is saved again: the log may be on the same full disk."""
+        if problem != self._problem:
+            logger.warning("cannot save a recording in %s: %s", settings.directory, problem)
+        self._problem = problem

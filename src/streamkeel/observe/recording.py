@@ -1,0 +1,176 @@
+"""The recording format: one JSON object a line. docs/recording.md describes it.
+
+Files of version 1 exist, so a field may be added here only with a default, and none may go.
+"""
+
+import codecs
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from streamkeel.config import DialectName
+from streamkeel.failure import Headers, HttpError, Json
+from streamkeel.messages.request import Request
+from streamkeel.models import Facts
+from streamkeel.settings import Recovery, Timeouts, Upstream
+from streamkeel.trace import Outcome
+
+VERSION = 1
+Time = Annotated[float, Meta(ge=0, le=10**8)]  # seconds since the exchange began
+Label = Annotated[str, Meta(pattern=r"\A[0-9A-Za-z_-]{1,64}\Z")]
+Latin1 = Annotated[str, Meta(pattern=r"\A[\x00-\xff]*\Z")]
+TextHeaders = list[tuple[Latin1, Latin1]]
+T = TypeVar("T")
+
+
+class RecordingError(ValueError):
+    """The bytes are not a recording that this release can read. The message says where and why."""
+
+
+class Line(Struct, tag_field="type", omit_defaults=True):
+    pass
+
+
+class RecordedTarget(Struct):
+    upstream: str
+    model: str
+    dialect: DialectName
+    origin: str
+    base_url: str
+    settings: Upstream
+    facts: Facts
+
+
+class Header(Line, tag="streamkeel-recording"):
+    version: int
+    id: Label
+    started: str
+    recovery: Recovery
+    timeouts: Timeouts
+    targets: Annotated[list[RecordedTarget], Meta(min_length=1)]
+    one_try: bool
+
+
+class Asked(Line, tag="request"):
+    headers: TextHeaders
+    query: str
+    body: Json
+
+    def request(self) -> Request:
+        return Request(msgspec.json.encode(self.body), raw_headers(self.headers), self.query)
+
+
+class Entry(Line):
+    at: Time
+
+
+class Attempt(Entry, tag="attempt"):
+    target: str
+
+
+class Head(Entry, tag="head"):
+    status: Annotated[int, Meta(ge=200, le=999)]
+    headers: TextHeaders
+    masks: list[Annotated[str, Meta(min_length=1)]] = []  # of the credentials that the attempt was sent with
+
+
+class Data(Entry):
+    """Bytes, as text where they are UTF-8. A read can end inside a character."""
+
+    text: str = ""
+    base64: bytes = b""
+
+    @property
+    def data(self) -> bytes:
+        return self.text.encode() + self.base64
+
+
+class Received(Data, tag="received"):
+    pass
+
+
+class Sent(Data, tag="sent"):
+    pass
+
+
+class BodyEnded(Entry, tag="body_ended"):
+    clean: bool
+
+
+class Failed(Entry, tag="failed"):
+    cause: Label
+    detail: str = ""
+    delay: Time | None = None
+
+
+class End(Entry, tag="end"):
+    outcome: Outcome
+    status: int
+    cause: Label | None = None
+    truncated: bool = False
+
+
+Step = Attempt | Head | Received | BodyEnded | Failed | Sent
+
+
+class Recording(Struct):
+    header: Header
+    asked: Asked
+    steps: list[Step]
+    end: End
+
+    def encode(self) -> bytes:
+        return msgspec.json.Encoder().encode_lines([self.header, self.asked, *self.steps, self.end])
+
+
+class _Version(Struct):
+    type: str = ""
+    version: int = 0
+
+
+def parse(data: bytes) -> Recording:
+    """Raises `RecordingError`, and nothing else."""
+    numbered = enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1)
+    lines = [(number, line) for number, line in numbered if line.strip()]
+    if not lines:
+        raise RecordingError("the file is empty")
+    first = _decode(*lines[0], _Version)
+    if first.type != Header.__struct_config__.tag:
+        raise RecordingError(f"line {lines[0][0]}: this is not a streamkeel recording")
+    if first.version != VERSION:
+        raise RecordingError(f"it has format version {first.version}; this release reads version {VERSION}")
+
+    header = _decode(*lines[0], Header)
+    if len(lines) < 3:
+        raise RecordingError("the file stops before the request has ended")
+    asked = _decode(*lines[1], Asked)
+    try:
+        asked.request()
+    except (HttpError, RecursionError) as error:
+        raise RecordingError(f"line {lines[1][0]}: the request is not valid: {error}") from None
+
+    steps: list[Step] = []
+    for number, line in lines[2:]:
+        entry: Step | End = _decode(number, line, Step | End)  # type: ignore[arg-type]
+        if steps and entry.at < steps[-1].at:
+            raise RecordingError(f"line {number}: its time is before that of the line above")
+        if isinstance(entry, End):
+            if number != lines[-1][0]:
+                raise RecordingError(f"line {number}: more follows the end; a file holds one request")
+            return Recording(header, asked, steps, entry)
+        if not steps and not isinstance(entry, Attempt | Sent):
+            raise RecordingError(f"line {number}: it comes before any attempt")
+        steps.append(entry)
+    raise RecordingError("the file stops before the request has ended")
+
+
+def raw_headers(headers: TextHeaders) -> Headers:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+
+
+def _decode(number: int, line: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(line, type=shape)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise RecordingError(f"line {number}: {error}") from None

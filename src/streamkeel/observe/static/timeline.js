@@ -1,0 +1,51 @@
+// A request's marks as steps: spans that last until the next one, and the moments between them.
+
+const WAYS = {
+  fresh: "tried again",
+  prefill: "resumed by prefill",
+  asked: "asked the model to go on",
+  restart: "began the answer afresh",
+};
+const SPANS = {
+  waiting: "waiting for the upstream",
+  thinking: "thinking",
+  text: "text",
+  call: "tool call",
+  silence: "silence",
+  backoff: "waiting to try again",
+};
+
+// Each step is {kind, at, label}, and a span has `seconds` too. Times count from the request's start.
+export function stepsOf(request, snapshot) {
+  const marks = [...request.marks];
+  const end = request.started + request.seconds;
+  const latest = marks.at(-1);
+  // The gateway marks a silence when it is over, so one that goes on is added here.
+  if (latest && latest[1] !== "failure" && latest[1] !== "silence" && end - request.heard > snapshot.silence) {
+    marks.push([Math.max(request.heard, latest[0]), "silence"]);
+  }
+  if (request.outcome === "cut" && !(latest?.[1] === "failure" && latest[2] === request.cause)) {
+    marks.push([end, "failure", request.cause]);
+  }
+
+  const steps = [];
+  marks.forEach(([time, kind, note], index) => {
+    const at = Math.max(time - request.started, 0);
+    const seconds = Math.max((marks[index + 1]?.[0] ?? end) - time, 0);
+    if (kind === "failure") {
+      steps.push({ kind, at, label: snapshot.phrases[note] ?? note });
+      if (seconds > 0.05) steps.push({ kind: "backoff", at, seconds, label: SPANS.backoff });
+    } else if (kind === "attempt") {
+      if (marks[index - 1]?.[1] === "failure") steps.push({ kind, at, label: WAYS[note] ?? note });
+    } else {
+      steps.push({ kind, at, seconds, label: SPANS[kind] ?? kind });
+    }
+  });
+  return steps;
+}
+
+// The seconds that the whole track stands for. A live one keeps room to grow into.
+export function scaleOf(request) {
+  if (request.outcome) return Math.max(request.seconds, 0.001);
+  return 10 * 2 ** Math.max(Math.ceil(Math.log2(request.seconds / 9.5)), 0);
+}

@@ -1,0 +1,165 @@
+"""One exchange, held in memory while it runs. The work of making it a recording is left until after."""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+import trio
+from msgspec import structs
+
+from streamkeel.config import Config, Target
+from streamkeel.dialects.headers import without_credentials
+from streamkeel.failure import Failure, Headers
+from streamkeel.messages.request import Request
+from streamkeel.net.upstreams import Response
+from streamkeel.observe import recording as lines
+from streamkeel.observe.masking import Masks
+from streamkeel.trace import Trace
+
+_STEP_BYTES = 150  # what Python spends on a step, beside its data
+# Clients insist on some key, so people give a word. One that goes nowhere is a secret only if it is long.
+_SHORTEST_UNUSED_KEY = 16
+
+
+class MemoryTape:
+    """An `exchange.Tape`. It stops for good when `has_room` refuses a size."""
+
+    def __init__(
+        self,
+        config: Config,
+        request: Request,
+        client_headers: Headers,
+        plan: tuple[Sequence[Target], bool],
+        trace: Trace,
+        has_room: Callable[["MemoryTape", int], bool],
+    ) -> None:
+        self.config = config
+        self.trace = trace
+        self.size = 0
+        self.started = time.time()
+        self._request = request
+        self._client_headers = client_headers
+        self._targets, self._one_try = plan
+        self._has_room = has_room
+        self._began = trio.current_time()
+        self._steps: list[lines.Step] = []
+        self._stopped_at: float | None = None
+
+    def attempt(self, target: Target) -> None:
+        self._add(lines.Attempt(self._now(), target.name), 0)
+
+    def head(self, response: Response) -> None:
+        headers = _as_text(response.headers)
+        size = sum(len(name) + len(value) + _STEP_BYTES for name, value in headers)
+        self._add(lines.Head(self._now(), response.status, headers, response.secrets), size)
+
+    def received(self, data: bytes) -> None:
+        self._add(lines.Received(self._now(), base64=data), len(data))
+
+    def body_ended(self, *, clean: bool) -> None:
+        self._add(lines.BodyEnded(self._now(), clean), 0)
+
+    def failed(self, failure: Failure) -> None:
+        step = lines.Failed(self._now(), failure.cause.label, failure.detail, failure.delay)
+        self._add(step, len(failure.detail))
+
+    def sent(self, data: bytes) -> None:
+        self._add(lines.Sent(self._now(), base64=data), len(data))
+
+    def _now(self) -> float:
+        return trio.current_time() - self._began
+
+    def _add(self, step: lines.Step, size: int) -> None:
+        if self._stopped_at is not None:
+            return
+        if self._has_room(self, size + _STEP_BYTES):
+            self._steps.append(step)
+        else:
+            self._stopped_at = self._steps[-1].at if self._steps else 0
+
+    def recording(self) -> lines.Recording:
+        """Without keys. This may take a while, and may run in any thread once the exchange has ended."""
+        trace, request, settings = self.trace, self._request, self.config.settings
+        masks = Masks(self._keys())
+        header = lines.Header(
+            lines.VERSION,
+            trace.id,
+            datetime.fromtimestamp(self.started, UTC).isoformat(timespec="milliseconds"),
+            settings.recovery,
+            settings.timeouts,
+            [_recorded(target, masks) for target in self._targets],
+            self._one_try,
+        )
+        headers = _masked(_as_text(request.headers), masks)
+        asked = lines.Asked(headers, request.query, masks.json(request.body))
+        steps = _without_keys(self._steps, masks)
+        assert trace.outcome and trace.ended is not None
+        ended = trace.ended - self._began if self._stopped_at is None else self._stopped_at
+        end = lines.End(
+            max(round(ended, 6), steps[-1].at if steps else 0),
+            trace.outcome,
+            trace.status,
+            trace.cause.label if trace.cause else None,
+            truncated=self._stopped_at is not None,
+        )
+        return lines.Recording(header, asked, steps, end)
+
+    def _keys(self) -> list[str]:
+        config = self.config
+        keys = [config.client_key or "", *(provider.key or "" for provider in config.providers.values())]
+        keys += [key for step in self._steps if isinstance(step, lines.Head) for key in step.masks]
+        passed_on = any(target.provider.settings.pass_client_credentials for target in self._targets)
+        for _, value in set(self._client_headers) - set(without_credentials(self._client_headers)):
+            # "Bearer KEY", or a cookie's "name=KEY; name=KEY"
+            words = re.findall(r"(?:[\w-]+=(?=[^=\s;]))?([^\s;]+)", value.decode("ascii", "ignore"))
+            shortest = 0 if passed_on else _SHORTEST_UNUSED_KEY
+            keys += [word for word in words if len(word) >= shortest and word.lower() != "bearer"]
+        return keys
+
+
+def _recorded(target: Target, masks: Masks) -> lines.RecordedTarget:
+    provider = target.provider
+    settings = structs.replace(
+        provider.settings, base_url=None, api_key_env=None, api_key_file=None, credentials_file=None
+    )
+    name, model, url = map(masks.text, (provider.name, target.model, provider.base_url))
+    return lines.RecordedTarget(name, model, target.dialect, target.origin, url, settings, target.facts)
+
+
+def _without_keys(steps: list[lines.Step], masks: Masks) -> list[lines.Step]:
+    bodies: list[list[bytes]] = []
+    for step in steps:
+        if isinstance(step, lines.Head):
+            bodies.append([])
+        elif isinstance(step, lines.Received):
+            bodies[-1].append(step.base64)
+    reads = (read for body in bodies for read in masks.reads(body))
+
+    def masked(step: lines.Step) -> lines.Step:
+        at = round(step.at, 6)
+        match step:
+            case lines.Attempt():
+                return lines.Attempt(at, masks.text(step.target))
+            case lines.Head():
+                own = [masks.of[key] for key in step.masks if key in masks.of]
+                return lines.Head(at, step.status, _masked(step.headers, masks), own)
+            case lines.Failed():
+                return lines.Failed(at, step.cause, masks.text(step.detail), step.delay)
+            case lines.BodyEnded():
+                return lines.BodyEnded(at, step.clean)
+        data = next(reads) if isinstance(step, lines.Received) else masks.data(step.base64)
+        try:
+            return type(step)(at, data.decode())
+        except UnicodeDecodeError:
+            return type(step)(at, base64=data)
+
+    return [masked(step) for step in steps]
+
+
+def _as_text(headers: Headers) -> lines.TextHeaders:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in without_credentials(headers)]
+
+
+def _masked(headers: lines.TextHeaders, masks: Masks) -> lines.TextHeaders:
+    return [(masks.text(name), masks.text(value)) for name, value in headers]

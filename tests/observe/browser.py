@@ -1,0 +1,103 @@
+"""Headless Chromium, driven over its DevTools protocol."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+from contextlib import asynccontextmanager
+
+import trio
+from trio_websocket import open_websocket_url
+
+FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--hide-scrollbars",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--remote-debugging-port=0",
+    *(["--no-sandbox"] if os.geteuid() == 0 else []),
+]
+PATIENCE = 60
+
+
+class Tab:
+    def __init__(self, socket):
+        self.problems = []  # uncaught exceptions and breaches of the CSP
+        self._socket = socket
+        self._session = {}
+        self._id = 0
+
+    async def attach(self):
+        target = await self.call("Target.createTarget", url="about:blank")
+        self._session = await self.call("Target.attachToTarget", flatten=True, **target)
+        await self.call("Runtime.enable")
+        await self.call("Log.enable")
+
+    async def call(self, method, **params):
+        self._id += 1
+        call = {"id": self._id, "method": method, "params": params, **self._session}
+        await self._socket.send_message(json.dumps(call))
+        while (message := json.loads(await self._socket.get_message())).get("id") != self._id:
+            details = message.get("params", {})
+            if "exceptionDetails" in details or details.get("entry", {}).get("source") == "security":
+                self.problems.append(details)
+        assert "result" in message, message
+        return message["result"]
+
+    async def visit(self, url, scheme="light", width=1200, height=900):
+        await self.call(
+            "Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}]
+        )
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+        await self.call("Emulation.setDeviceMetricsOverride", **size)
+        if url:
+            await self.call("Page.navigate", url=url)
+
+    async def value(self, expression):
+        result = await self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        return None if "exceptionDetails" in result else result["result"].get("value")
+
+    async def until(self, expression):
+        with trio.move_on_after(PATIENCE):
+            while not (value := await self.value(expression)):
+                await trio.sleep(0.05)
+            return value
+        raise AssertionError(f"never true: {expression}; problems: {self.problems}")
+
+    async def until_shown(self, text):
+        await self.until(f"document.body.innerText.includes({json.dumps(text)})")
+
+    async def screenshot(self):
+        return base64.b64decode((await self.call("Page.captureScreenshot"))["data"])
+
+
+@asynccontextmanager
+async def open_tab(folder):
+    program = shutil.which("chromium")
+    assert program, "chromium is not on PATH"
+    process = await trio.lowlevel.open_process(
+        [program, *FLAGS, f"--user-data-dir={folder}"],
+        env={"HOME": str(folder), "PATH": os.defpath},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        announcement = folder / "DevToolsActivePort"
+        with trio.fail_after(PATIENCE):
+            while not (announcement.exists() and len(words := announcement.read_text().split()) == 2):
+                await trio.sleep(0.05)
+        url = f"ws://127.0.0.1:{words[0]}{words[1]}"
+        async with open_websocket_url(url, max_message_size=2**25, message_queue_size=1000) as socket:
+            tab = Tab(socket)
+            await tab.attach()
+            yield tab
+    finally:
+        process.terminate()
+        with trio.CancelScope(shield=True):
+            await process.wait()
