@@ -84,7 +84,7 @@ def _sizes(results: Results) -> str:
 
 def _targets(results: Results) -> str:
     def verdict(ratio: Ratio, limit: float | None) -> str:
-        return {None: "", True: f"{limit:g} met", False: f"{limit or 0:g} **missed**"}[ratio.meets(limit)]
+        return "" if limit is None else f"{limit:g} {'met' if ratio.meets(limit) else '**missed**'}"
 
     measured = ratios(results)
     table = _table(

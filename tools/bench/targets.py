@@ -49,8 +49,8 @@ class Ratio(NamedTuple):
     def value(self) -> float:
         return self.ours / self.theirs
 
-    def meets(self, limit: float | None) -> bool | None:
-        return None if limit is None else self.value <= limit
+    def meets(self, limit: float) -> bool:
+        return self.value <= limit
 
 
 def ratios(results: Results) -> list[Ratio]:
