@@ -35,7 +35,7 @@ def test_a_tool_loop_with_a_cut_works_whatever_the_user_had_set(claude, up):
     up.script = in_turn(Play(ending="reset"), Play(frames("gemini", [call])), says("Done."))
     with upstream(says("Astray.", "anthropic")) as astray:
         own = {"ANTHROPIC_BASE_URL": astray.url, "ANTHROPIC_AUTH_TOKEN": "their-own"}
-        (claude.home / "settings.json").write_text(json.dumps({"env": own}))
+        (claude.home / "settings.json").write_text(json.dumps({"env": {"ANTHROPIC_API_KEY": "stored"}}))
         proxies = dict.fromkeys(("HTTP_PROXY", "http_proxy"), astray.url)
         outcome = ask(claude, settings_for(up.url), **own, **proxies, ANTHROPIC_API_KEY="their-own")
     assert (outcome.status, outcome.answer, astray.requests) == (0, "Done.", [])

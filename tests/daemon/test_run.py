@@ -158,3 +158,15 @@ def test_passing_credentials_on_keeps_them_and_puts_our_key_in_a_header(environm
     env = environment_under(PASSING.format(up.url), ANTHROPIC_API_KEY="own", ANTHROPIC_CUSTOM_HEADERS=headers)
     assert env["ANTHROPIC_API_KEY"] == "own" and "ANTHROPIC_AUTH_TOKEN" not in env
     assert re.fullmatch(r"X-Team: keel\nx-streamkeel-key: sk-\S+", env["ANTHROPIC_CUSTOM_HEADERS"])
+
+
+def test_a_claude_whose_own_settings_would_bypass_the_gateway_is_not_started(command, up, tmp_path):
+    (tmp_path / "claude").symlink_to("/bin/true")
+    (tmp_path / ".claude").mkdir()
+    stored = tmp_path / ".claude" / "settings.json"
+    stored.write_text(json.dumps({"env": {"CLAUDE_CODE_USE_BEDROCK": "0"}}))
+    assert command("run", settings_for(up.url), "./claude").returncode == 0
+    stored.write_text(json.dumps({"env": {"ANTHROPIC_BASE_URL": up.url}}), encoding="utf-8-sig")
+    done = command("run", settings_for(up.url), "./claude")
+    assert done.returncode == 2 and f"{stored} sets ANTHROPIC_BASE_URL" in done.stderr
+    assert command("run", settings_for(up.url), "true").returncode == 0

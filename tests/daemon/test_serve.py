@@ -30,13 +30,16 @@ def test_listening_beyond_loopback_needs_a_key(command, up):
 
 
 def test_so_does_an_activated_socket_and_no_connection_is_accepted(command, up):
-    with bind("127.0.0.1:0") as inner, bind("0.0.0.0:0") as outer:
-        with socket.create_connection(("127.0.0.1", outer.getsockname()[1])) as waiting:
-            done = command("serve", settings_for(up.url), **activated(inner, outer))
-            assert done.returncode == 2 and "set client_key_env" in done.stderr
-            outer.setblocking(False)
-            with outer.accept()[0] as still_queued:
-                assert still_queued.getpeername() == waiting.getsockname()
+    with (
+        bind("127.0.0.1:0") as inner,
+        bind("0.0.0.0:0") as outer,
+        socket.create_connection(("127.0.0.1", outer.getsockname()[1])) as waiting,
+    ):
+        done = command("serve", settings_for(up.url), **activated(inner, outer))
+        assert done.returncode == 2 and "set client_key_env" in done.stderr
+        outer.setblocking(False)
+        with outer.accept()[0] as still_queued:
+            assert still_queued.getpeername() == waiting.getsockname()
 
 
 def test_an_activated_socket_must_be_listening(command, up):

@@ -39,16 +39,19 @@ def test_replies_that_outlast_the_drain_get_the_terminal_sequence(tmp_path, up, 
 
 
 def test_idle_connections_and_viewers_do_not_hold_up_a_stop(tmp_path, up):
-    with serve(tmp_path, settings_for(up.url, more=LONG_DRAIN)) as gateway:
-        with gateway.connect() as idle, gateway.connect() as viewer:
-            viewer.sendall(
-                b"GET /events HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: websocket\r\n"
-                b"sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
-            )
-            assert viewer.recv(100).startswith(b"HTTP/1.1 101")
-            gateway.process.terminate()
-            assert gateway.process.wait(PATIENCE) == 0
-            assert idle.recv(100) == b""  # and no 408, which waiting would have earned it
+    with (
+        serve(tmp_path, settings_for(up.url, more=LONG_DRAIN)) as gateway,
+        gateway.connect() as idle,
+        gateway.connect() as viewer,
+    ):
+        viewer.sendall(
+            b"GET /events HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: websocket\r\n"
+            b"sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+        )
+        assert viewer.recv(100).startswith(b"HTTP/1.1 101")
+        gateway.process.terminate()
+        assert gateway.process.wait(PATIENCE) == 0
+        assert idle.recv(100) == b""  # and no 408, which waiting would have earned it
 
 
 def test_connections_that_the_kernel_had_queued_are_served(tmp_path, up):
@@ -74,24 +77,29 @@ def test_a_restart_under_socket_activation_with_200_streams_refuses_nobody(tmp_p
                     held.release()
                 assert open_.ended() == {text}
                 assert old.process.wait(PATIENCE) == 0
-                with streams(url, 20, begun=False) as between:
-                    with serve(tmp_path / "new", settings_for(other.url), **activated(port)):
-                        assert between.ended() == {"New."}
-                        assert during.ended() <= {"New.", text}
-                        assert send(url, question()).text == "New."
+                with (
+                    streams(url, 20, begun=False) as between,
+                    serve(tmp_path / "new", settings_for(other.url), **activated(port)),
+                ):
+                    assert between.ended() == {"New."}
+                    assert during.ended() <= {"New.", text}
+                    assert send(url, question()).text == "New."
 
 
 def test_a_reload_with_200_streams_changes_only_new_requests(tmp_path, up, held):
-    with serve(tmp_path, settings_for(up.url)) as gateway, upstream(says("New.")) as other:
-        with streams(gateway.url, 200) as open_:
-            gateway.config.write_text(settings_for(other.url))
-            gateway.process.send_signal(signal.SIGHUP)
-            with streams(gateway.url, 20) as during:
-                gateway.wait_for_log("reloaded")
-                assert gateway.send(question()).text == "New."
-                held.release()
-                assert open_.ended() == {WHOLE}
-                assert during.ended() <= {WHOLE, "New."}
+    with (
+        serve(tmp_path, settings_for(up.url)) as gateway,
+        upstream(says("New.")) as other,
+        streams(gateway.url, 200) as open_,
+    ):
+        gateway.config.write_text(settings_for(other.url))
+        gateway.process.send_signal(signal.SIGHUP)
+        with streams(gateway.url, 20) as during:
+            gateway.wait_for_log("reloaded")
+            assert gateway.send(question()).text == "New."
+            held.release()
+            assert open_.ended() == {WHOLE}
+            assert during.ended() <= {WHOLE, "New."}
 
 
 @pytest.mark.parametrize(

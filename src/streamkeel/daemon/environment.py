@@ -1,16 +1,24 @@
 """The environment in which a command finds the private gateway, and no way around it."""
 
 from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
 
 from streamkeel.config import Config
 from streamkeel.daemon.serve import passes_credentials
 from streamkeel.dialects.headers import GATEWAY_KEY_HEADER
+from streamkeel.settings import SettingsError
 
 _CLIENT_CREDENTIALS = {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"}
 # With any of these, Claude Code ignores ANTHROPIC_BASE_URL. Other CLAUDE_CODE_USE_* are features.
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
 _OTHER_WAYS = {"ANTHROPIC_UNIX_SOCKET", *(f"CLAUDE_CODE_USE_{name}" for name in _PROVIDERS)}
 _SHORTEST_SECRET = 12  # a stand-in such as "none" may be any variable's value
+
+
+class _ClaudeSettings(msgspec.Struct):
+    env: dict[str, object] = {}
 
 
 def for_command(env: Mapping[str, str], config: Config, url: str, key: str) -> dict[str, str]:
@@ -26,9 +34,29 @@ def for_command(env: Mapping[str, str], config: Config, url: str, key: str) -> d
     else:
         withheld |= _CLIENT_CREDENTIALS
         ours["ANTHROPIC_AUTH_TOKEN"] = key  # Claude Code would ask about each new ANTHROPIC_API_KEY
-    # Otherwise an address or a provider in Claude Code's settings.json wins over these variables.
-    defaults = {"CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1"}
-    return defaults | {name: value for name, value in env.items() if name not in withheld} | ours
+    return {name: value for name, value in env.items() if name not in withheld} | ours
+
+
+def refuse_overrides(command: list[str], env: Mapping[str, str], config: Config) -> None:
+    """Claude Code's settings files win over its environment, and could lead it past the gateway unseen.
+
+    CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST would stop that, but it also hides ANTHROPIC_MODEL and stored keys.
+    """
+    if not any(Path(word).name in ("claude", "claude-code") for word in command):
+        return
+    key_variable = "ANTHROPIC_CUSTOM_HEADERS" if passes_credentials(config) else "ANTHROPIC_AUTH_TOKEN"
+    own = Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "settings.json")
+    for path in (own, Path(".claude/settings.json"), Path(".claude/settings.local.json")):
+        try:
+            stored = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_ClaudeSettings).env
+        except (OSError, ValueError, msgspec.DecodeError):
+            continue  # Claude Code cannot use it either
+        for name in ("ANTHROPIC_BASE_URL", key_variable, *sorted(_OTHER_WAYS)):
+            if str(stored.get(name, "")).lower() not in ("", "0", "false"):
+                raise SettingsError(
+                    f"{path} sets {name}, which would keep Claude Code from this gateway; "
+                    "remove it there, or move it to your shell's environment"
+                )
 
 
 def _without_proxy(env: Mapping[str, str]) -> dict[str, str]:

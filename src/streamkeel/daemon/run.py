@@ -46,6 +46,7 @@ def main(argv: list[str]) -> int:
     if "/" not in command[0] and not shutil.which(command[0]):
         _say(f"{command[0]}: command not found; install it, or give its path")
         return NOT_FOUND
+    environment.refuse_overrides(command, os.environ, config)
 
     log_path, log = _open_log(arguments.log)
     with bind("127.0.0.1:0") as listener:
