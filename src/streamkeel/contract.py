@@ -109,6 +109,9 @@ def misreports(seen: "Seen", dialect: str, sent: bytes, ending: Ending) -> list[
         return []  # `violations` says why
     text = "".join(block["text"] for block in blocks if block["type"] == "text")
     theirs = read_upstream(dialect, sent, ending)
+    if next((block["type"] for block in blocks if block["type"] not in _THINKING), "text") != "text":
+        # White space before a call is left out: Anthropic rejects a history that holds a blank block.
+        text, theirs.text = text.lstrip(), theirs.text.lstrip()
     found = []
     if _is_cut(blocks) and text != theirs.text:
         intact = theirs.text.startswith(_NOTICE.sub("", text))

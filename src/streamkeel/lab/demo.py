@@ -50,9 +50,7 @@ def main(argv: list[str]) -> int:
             verdict, lines = _account(scene, runs[number, through], through)
             broken[through] += verdict == "BROKEN"
             print(f"   {'with' if through else 'without':9}{verdict:8}" + f"\n{'':12}".join(lines))
-    print(
-        f"\nBroken streams that reached the client: {broken[False]} without streamkeel, {broken[True]} with it."
-    )
+    print(f"\nBroken streams at the client: {broken[False]} without streamkeel, {broken[True]} with it.")
     print("To watch the status page: streamkeel demo --serve")
     return 1 if broken[True] else 0
 
