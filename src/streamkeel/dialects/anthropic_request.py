@@ -2,18 +2,18 @@
 
 import re
 
+from streamkeel.dialects import anthropic_mending as mending
 from streamkeel.dialects.base import Ask, Outbound, vertex_path
 from streamkeel.dialects.headers import without_credentials
 from streamkeel.failure import Headers, Json
 from streamkeel.messages import marks
 
-_SMALLEST_THINKING_BUDGET = 1024
 _VERTEX_VERSION = "vertex-2023-10-16"
 
 
 def encode(ask: Ask) -> Outbound:
     target = ask.target
-    stated_limit = re.match(r"max_tokens: \d+ > (\d{1,9})", ask.rejected_option or "")
+    stated_limit = re.search(r"max_tokens: \d+ > (\d{1,9})", ask.rejected_option or "")
     limit = int(stated_limit[1]) if stated_limit else target.facts.max_output
     max_tokens = min(ask.max_tokens, limit or ask.max_tokens)
     body = {**_body(ask), "max_tokens": max_tokens, "stream": True}
@@ -22,16 +22,22 @@ def encode(ask: Ask) -> Outbound:
     if thinking and thinking.type == "enabled":
         lowered = max_tokens < ask.request.fields.max_tokens and (thinking.budget_tokens or 0) >= max_tokens
         # With a budget, a tool loop must begin with thinking, and the budget must fit in max_tokens.
-        if not ask.old_thinking or (lowered and max_tokens <= _SMALLEST_THINKING_BUDGET):
-            del body["thinking"]
-            body.pop("context_management", None)  # its edits of thinking need thinking to be on
+        if not ask.old_thinking or (lowered and max_tokens <= mending.SMALLEST_THINKING_BUDGET):
+            mending.stop_thinking(body)
         elif lowered:
             body["thinking"] = {**body["thinking"], "budget_tokens": max_tokens - 1}
 
-    if target.provider.settings.kind == "vertex":
+    on_vertex = target.provider.settings.kind == "vertex"
+    if on_vertex:
         del body["model"]
-        return _for_vertex(ask, target.model, ":streamRawPredict", body)
-    return Outbound(f"/v1/messages{ask.request.query}", body, _headers(ask))
+        outbound = _for_vertex(ask, target.model, ":streamRawPredict", body)
+    else:
+        outbound = Outbound(f"/v1/messages{ask.request.query}", body, _headers(ask))
+    # A client that reached the model it asked for hears the complaint itself, and remembers it.
+    if ask.rejected_option and (on_vertex or target.model != ask.request.fields.model):
+        outbound.body = mending.mended_body(ask, outbound.body)
+        outbound.headers = mending.mended_headers(ask, outbound.headers)
+    return outbound
 
 
 def encode_count(ask: Ask) -> Outbound:

@@ -119,7 +119,7 @@ class AnthropicDecoder(Decoder):
             if not (_field(block, "id", str) and _field(block, "name", str)):
                 raise Failure(Cause.BAD_CALL)
             self.in_call = True
-        self._hold(64)
+        self._hold(64, output=False)
         self._held[index] = _Held(block)
 
     def _delta(self, frame: Json) -> None:
@@ -140,7 +140,7 @@ class AnthropicDecoder(Decoder):
                 self._hold(len(msgspec.json.encode(delta)))
         elif field == "signature":
             self._signature += _field(delta, field, str)
-            self._hold(len(delta[field]))
+            self._hold(len(delta[field]), output=False)
         elif field in ("text", "thinking"):
             self._piece(field, _field(delta, field, str))
             if self._streaming == field and (len(delta) > 2 or len(frame) > 3):

@@ -1,12 +1,14 @@
 """What the dialects share: the request to encode, its result, and the reading of server-sent events."""
 
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
 
 from streamkeel.config import Target
+from streamkeel.dialects.complaints import Complaint
 from streamkeel.dialects.errors import classify
 from streamkeel.failure import Cause, Failure, Headers, Json
 from streamkeel.messages import marks
@@ -24,8 +26,20 @@ class Ask(Struct):
     messages: list[Json]  # repaired, and extended for a resume
     max_tokens: int
     old_thinking: bool = True
-    rejected_option: str | None = None  # the upstream's complaint, after which tuning is left out
+    rejected_option: str | None = None  # the upstream's complaints so far, in its own words
     continuation: str | None = None
+
+    def blames(self, complaint: Complaint) -> list[str]:
+        return complaint.found_in(self.rejected_option) if self.rejected_option else []
+
+
+class Expected(Struct, frozen=True):
+    """What the client asked of the reply, and the upstream cannot be trusted to keep to."""
+
+    one_call: bool = False
+    some_call: bool = False
+    allowed_domains: tuple[str, ...] = ()
+    blocked_domains: tuple[str, ...] = ()
 
 
 class Outbound(Struct):
@@ -34,6 +48,7 @@ class Outbound(Struct):
     headers: Headers = []
     tool_names: dict[str, str] = {}  # as the upstream knows them, to the client's
     unlimited: bool = False  # the upstream was allowed more than max_tokens
+    expected: Expected = Expected()
 
 
 def vertex_path(target: Target, version: str, publisher: str, model: str) -> str:
@@ -65,6 +80,7 @@ class Decoder(ABC):
         self.stop_seen = False
         self.wrote_text = False
         self.continuation: str | None = None
+        self.expected = Expected()
         self._origin = origin
         self._request_id = request_id
         self._tool_names = tool_names
@@ -74,6 +90,8 @@ class Decoder(ABC):
         self._data: list[bytes] = []
         self._stray: list[bytes] = []  # Google sends a late error as bare JSON
         self._frame_bytes = 0
+        self._kept_bytes = 0
+        self._first_line = True
 
     @abstractmethod
     def _frame(self, data: bytes) -> None:
@@ -123,6 +141,8 @@ class Decoder(ABC):
                 lines = b"".join([*self._unended, lines])
                 self._frame_bytes -= len(lines) - end
                 self._unended.clear()
+            if self._first_line:
+                lines, self._first_line = lines.removeprefix(BOM_UTF8), False
             self._lines(lines.splitlines())
         if end < len(data):
             self._unended.append(data[end:])
@@ -158,13 +178,17 @@ class Decoder(ABC):
         is_error = b'"error"' in text and msgspec.json.decode(text)
         return classify(None, text) if is_error else Failure(Cause.MALFORMED)
 
-    def _hold(self, size: int) -> None:
-        self.held_bytes += size
-        if self.held_bytes > MAX_FRAME_BYTES:
+    def _hold(self, size: int, *, output: bool = True) -> None:
+        """`output` is what the model wrote, from which its tokens may be estimated."""
+        self.held_bytes += size if output else 0
+        self._kept_bytes += size
+        if self._kept_bytes > MAX_FRAME_BYTES:
             raise Failure(Cause.OVERSIZED)
 
     def _call(self, upstream_id: str | None, name: str, arguments: str) -> Block:
         """A translated tool call, under the client's name for the tool."""
+        if len(arguments) < 16 and arguments.strip() in ("", "null"):
+            arguments = "{}"
         if not (name and is_json_object(arguments)):
             raise Failure(Cause.BAD_CALL)
         self._calls += 1

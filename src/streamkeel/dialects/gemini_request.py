@@ -4,7 +4,8 @@ from urllib.parse import quote
 
 from streamkeel.config import Target
 from streamkeel.dialects import translate
-from streamkeel.dialects.base import Ask, Outbound, vertex_path
+from streamkeel.dialects.base import Ask, Expected, Outbound, vertex_path
+from streamkeel.dialects.complaints import Complaint
 from streamkeel.dialects.translate import Call, Conversation, Media, Result, Step, Thought, unsupported
 from streamkeel.failure import Json
 from streamkeel.messages import marks
@@ -21,8 +22,12 @@ _DYNAMIC = -1
 def encode(ask: Ask) -> Outbound:
     conversation = Conversation(ask)
     body = _prompt(ask, conversation)
-    config = body["generationConfig"] = {} if ask.rejected_option else _tuning(ask)
-    if ask.request.schema is not None:
+    tuned = not ask.blames(Complaint.TUNING)
+    config = body["generationConfig"] = _tuning(ask) if tuned else {}
+    mode = body.get("toolConfig", {}).get("functionCallingConfig", {}).get("mode")
+    if ask.request.schema is not None and mode != "ANY":  # a forced call has no text to shape
+        if "tools" in body and mode != "NONE" and not ask.target.facts.search_with_tools:
+            raise unsupported(f"{ask.target.model} cannot have a JSON schema and tools in one request")
         config.update(responseMimeType="application/json", responseJsonSchema=ask.request.schema)
     if ask.continuation:
         body["continuationToken"] = ask.continuation
@@ -30,7 +35,8 @@ def encode(ask: Ask) -> Outbound:
         _model_path(ask.target) + ":streamGenerateContent?alt=sse",
         body,
         tool_names=conversation.tool_names,
-        unlimited=config.get("maxOutputTokens", ask.max_tokens + 1) > ask.max_tokens,
+        unlimited=not tuned or config.get("maxOutputTokens", 0) > ask.max_tokens,
+        expected=Expected(conversation.one_call, False, *_domains(conversation)),
     )
 
 
@@ -138,18 +144,25 @@ def _tools(ask: Ask, conversation: Conversation) -> Json:
                 config["functionCallingConfig"]["allowedFunctionNames"] = [conversation.forced]
             elif conversation.forced:
                 config["functionCallingConfig"]["mode"] = "NONE"  # what is forced is the search
-    if (search := conversation.search) and not (choice and choice.type == "none"):
+    if conversation.search and not (choice and choice.type == "none"):
         on_vertex = ask.target.provider.settings.kind == "vertex"
-        if search.allowed_domains or (search.blocked_domains and not on_vertex):
-            raise unsupported("Google Search cannot be kept to or from domains; search without them")
+        allowed, blocked = _domains(conversation)
+        terms = [" OR ".join(f"site:{domain}" for domain in allowed), *(f"-site:{d}" for d in blocked)]
+        if allowed or blocked:
+            conversation.instruct(
+                f"Add `{' '.join(terms).strip()}` to every search query, and use only pages that fit it."
+            )
         if conversation.functions and not ask.target.facts.search_with_tools:
             raise unsupported(f"{ask.target.model} cannot have web search and other tools in one request")
-        tools.append(
-            {"googleSearch": {"excludeDomains": search.blocked_domains} if search.blocked_domains else {}}
-        )
+        tools.append({"googleSearch": {"excludeDomains": blocked} if blocked and on_vertex else {}})
         if conversation.functions and not on_vertex:
             config["includeServerSideToolInvocations"] = True
     return {name: value for name, value in (("tools", tools), ("toolConfig", config)) if value}
+
+
+def _domains(conversation: Conversation) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    search = conversation.search
+    return (tuple(search.allowed_domains or ()), tuple(search.blocked_domains or ())) if search else ((), ())
 
 
 def _tuning(ask: Ask) -> Json:
@@ -167,8 +180,10 @@ def _tuning(ask: Ask) -> Json:
     thinks = bool(facts.thinking_budget or facts.thinking_levels) and thinking.get("thinkingBudget") != 0
     if thinks and ask.request.thinks:
         thinking["includeThoughts"] = True
+    limit = translate.output_limit(ask, thinks=thinks)
     return {
-        "maxOutputTokens": translate.output_limit(ask, thinks=thinks),
+        # With its own limit named, the model would stop there for good instead of offering to go on.
+        **({} if facts.continues and limit < ask.max_tokens else {"maxOutputTokens": limit}),
         **translate.sampling(ask, temperature="temperature", top_p="topP", top_k="topK"),
         **({"thinkingConfig": thinking} if thinking else {}),
     }

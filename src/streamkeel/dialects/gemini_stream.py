@@ -51,6 +51,7 @@ class _Content(_Shape):
 class _Web(_Shape):
     uri: str = ""
     title: str = ""
+    domain: str = ""
 
 
 class _Source(_Shape):
@@ -90,6 +91,10 @@ class _Chunk(_Shape):
 _read = msgspec.json.Decoder(_Chunk).decode
 
 
+def _host(address: str) -> str:
+    return address.lower().split("://", 1)[-1].partition("/")[0].removeprefix("www.")
+
+
 class GeminiDecoder(Decoder):
     def __init__(self, origin: str, request_id: str, tool_names: dict[str, str]) -> None:
         super().__init__(origin, request_id, tool_names)
@@ -98,7 +103,7 @@ class GeminiDecoder(Decoder):
         self._signature: str | None = None  # seen on a part that we do not pass on
         self._counts: _Usage | None = None
         self._queries: list[str] = []
-        self._sources: dict[str, str] = {}
+        self._sources: dict[str, _Web] = {}
 
     def _frame(self, data: bytes) -> None:
         chunk = _read(data)
@@ -120,8 +125,10 @@ class GeminiDecoder(Decoder):
                     self._part(part)
         if candidate.grounding_metadata:
             self._ground(candidate.grounding_metadata)
+        if candidate.continuation_token:  # it may come before the finish reason
+            self._token = candidate.continuation_token
         if reason := candidate.finish_reason:
-            self._finish_reason, self._token = reason, candidate.continuation_token
+            self._finish_reason = reason
             if reason not in _STOP_REASONS and not (reason == "CONTINUATION" and self._token):
                 raise Failure(_FAILURES.get(reason, Cause.UPSTREAM_ERROR), f"finish reason {reason[:64]}")
 
@@ -134,8 +141,10 @@ class GeminiDecoder(Decoder):
         if call := part.function_call:
             if call.will_continue or call.partial_args:
                 raise Failure(Cause.BAD_CALL, "arguments in pieces, which were not asked for")
+            if self._calls and self.expected.one_call:
+                return
             arguments = bytes(call.args).decode()
-            block = self._call(call.id, call.name, "{}" if arguments == "null" else arguments)
+            block = self._call(call.id, call.name, arguments)
             self._sign("call")
             self._events.append(block)
         elif part.text and part.thought:
@@ -153,7 +162,7 @@ class GeminiDecoder(Decoder):
 
     def _ground(self, grounding: _Grounding) -> None:
         self._queries += [query for query in grounding.web_search_queries if query not in self._queries]
-        self._sources.update((s.web.uri, s.web.title) for s in grounding.grounding_chunks if s.web)
+        self._sources.update((s.web.uri, s.web) for s in grounding.grounding_chunks if s.web)
 
     def tally(self) -> Json:
         if counts := self._counts:
@@ -170,7 +179,7 @@ class GeminiDecoder(Decoder):
         reason = self._finish_reason
         self.stop_seen = reason == "STOP"
         # Some streams say STOP on every chunk, so only a clean end confirms it.
-        if reason is None or (self.stop_seen and not clean):
+        if reason is None or not clean:
             return False
         if reason == "CONTINUATION":
             self.continuation = self._token
@@ -179,19 +188,36 @@ class GeminiDecoder(Decoder):
         self._events.append(Finished(_STOP_REASONS.get(reason, "max_tokens")))
         return True
 
+    def _is_wanted(self, source: _Web) -> bool:
+        """Most addresses are Google's redirects, and then the title is the domain."""
+        hosts = [f".{_host(name)}" for name in (source.domain, source.title, source.uri)]
+
+        def within(domains: tuple[str, ...]) -> bool:
+            own = (host for host in hosts if host != ".vertexaisearch.cloud.google.com")
+            return any(host.endswith(f".{_host(domain)}") for host in own for domain in domains)
+
+        allowed = self.expected.allowed_domains
+        return (not allowed or within(allowed)) and not within(self.expected.blocked_domains)
+
     def _report_search(self) -> None:
         """Google names its sources only at the end, so these blocks follow the text."""
         call_id = marks.SEARCH_ID_PREFIX + self._request_id
         query = msgspec.json.encode({"query": "; ".join(self._queries)}).decode()
+        sources = list(filter(self._is_wanted, self._sources.values()))
+        if unwanted := len(self._sources) - len(sources):
+            self._events.append(
+                f"\n\n[streamkeel: this answer also draws on {unwanted} source(s) that the domain filter "
+                "rules out; they are not listed]"
+            )
         results = [
             {
                 "type": "web_search_result",
-                "url": url,
-                "title": title,
+                "url": source.uri,
+                "title": source.title,
                 "encrypted_content": "",
                 "page_age": None,
             }
-            for url, title in self._sources.items()
+            for source in sources
         ]
         self._events += [
             tool_call({"type": "server_tool_use", "id": call_id, "name": "web_search"}, query),

@@ -9,7 +9,7 @@ _PER_HOP = rb"connection|keep-alive|te|trailer|transfer-encoding|upgrade|proxy-.
 _NEVER_SENT = re.compile(
     _PER_HOP + rb"|host|expect|accept-encoding|origin|x-forwarded-.*|forwarded|x-real-ip"
 )
-_CREDENTIAL = re.compile(rb"auth|key|token|secret|cookie|credential|password|jwt")
+_CREDENTIAL = re.compile(rb"auth|key|token|secret|cookie|credential|password|jwt|signature|oidc")
 _NEVER_RETURNED = re.compile(
     _PER_HOP + rb"|date|server|alt-svc|set-cookie|access-control-.*|strict-transport-security|cache-control"
     rb"|x-accel-.*|x-should-retry|retry-after.*|authorization|www-authenticate|.*api-key"

@@ -1,13 +1,14 @@
 """Requests for an OpenAI-compatible chat completions endpoint."""
 
 import re
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from streamkeel.dialects import translate
-from streamkeel.dialects.base import Ask, Outbound
+from streamkeel.dialects.base import Ask, Expected, Outbound
+from streamkeel.dialects.complaints import Complaint
 from streamkeel.dialects.gemini_request import DUMMY_SIGNATURE
 from streamkeel.dialects.translate import Call, Conversation, Media, Result, Step, Thought, unsupported
 from streamkeel.failure import Json
@@ -31,35 +32,46 @@ def encode(ask: Ask) -> Outbound:
     conversation = Conversation(ask)
     if conversation.search:
         raise unsupported("it has no web search; route this model to a Gemini or Anthropic upstream")
+    # These two may add to the system text.
+    fields = {**_tools(ask, conversation), **_format(ask, conversation)}
+    body = {"model": ask.target.model, "messages": _messages(ask, conversation), "stream": True, **fields}
+    if not ask.blames(Complaint.STREAM_OPTIONS):
+        body["stream_options"] = {"include_usage": True}
+    facts, limit = ask.target.facts, None
+    if not ask.blames(Complaint.TUNING):
+        body.update(_tuning(ask, conversation))
+        wanted = translate.output_limit(ask, thinks=facts.thinking_levels != ())  # an unknown model may
+        if facts.max_output or wanted <= _NO_REAL_LIMIT:
+            limit = body[_limit_field(ask)] = wanted
+    elif ask.blames(Complaint.THINKING_WITH_TOOLS) and not ask.blames(Complaint.NO_THINKING):
+        body["reasoning_effort"] = "none"
+    return Outbound(
+        "/chat/completions",
+        body,
+        tool_names=conversation.tool_names,
+        unlimited=limit is None or limit > ask.max_tokens,
+        expected=Expected(one_call=conversation.one_call, some_call=_forces_in_words(ask)),
+    )
+
+
+def _messages(ask: Ask, conversation: Conversation) -> list[Json]:
     messages: list[Json] = [{"role": "system", "content": conversation.system}] if conversation.system else []
     ids: dict[str, str] = {}
     taken: set[str] = set()
     for step in conversation.steps:
         for call in (part for part in step.parts if isinstance(part, Call)):
             ids[call.id] = _call_id(call.id, taken)
-        messages += [_assistant(step, ids, ask)] if step.by_model else _user(step, ids)
+        messages += [_assistant(step, ids, ask)] if step.by_model else _user(step, ids, ask)
+    return messages
 
-    body: Json = {
-        "model": ask.target.model,
-        "messages": messages,
-        "stream": True,
-        **_tools(ask, conversation),
-    }
-    if ask.request.schema is not None:
-        wanted = {"name": "answer", "schema": ask.request.schema}
-        body["response_format"] = {"type": "json_schema", "json_schema": wanted}
-    if "stream_options" not in (ask.rejected_option or ""):
-        body["stream_options"] = {"include_usage": True}
-    limit = None
-    if not ask.rejected_option:
-        body.update(_tuning(ask, bool(conversation.functions)))
-        limit = translate.output_limit(ask, thinks=bool(ask.target.facts.thinking_levels))
-        if ask.target.facts.max_output or limit <= _NO_REAL_LIMIT:
-            body[_limit_field(ask)] = limit
-        else:
-            limit = None
-    unlimited = limit is None or limit > ask.max_tokens
-    return Outbound("/chat/completions", body, tool_names=conversation.tool_names, unlimited=unlimited)
+
+def _format(ask: Ask, conversation: Conversation) -> Json:
+    if (schema := ask.request.schema) is None:
+        return {}
+    if ask.blames(Complaint.JSON_SCHEMA):
+        conversation.instruct(f"Answer with only JSON that fits this schema: {translate.as_json(schema)}")
+        return {"response_format": {"type": "json_object"}}
+    return {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
 
 
 def _limit_field(ask: Ask) -> str:
@@ -68,14 +80,13 @@ def _limit_field(ask: Ask) -> str:
     return provider.settings.max_tokens_field or ("max_completion_tokens" if is_openai else "max_tokens")
 
 
-def _tuning(ask: Ask, has_tools: bool) -> Json:
+def _tuning(ask: Ask, conversation: Conversation) -> Json:
     tuning = translate.sampling(ask, temperature="temperature", top_p="top_p")
     levels, wanted = ask.target.facts.thinking_levels, translate.wanted_level(ask)
     # Claude thinks only when asked, so for it "none" is said by saying nothing.
     if levels and wanted and not (wanted == "none" and "claude" in ask.target.model):
         tuning["reasoning_effort"] = translate.nearest_level(wanted, levels)
-    choice = ask.request.fields.tool_choice
-    if has_tools and choice and choice.disable_parallel_tool_use:
+    if conversation.functions and conversation.one_call:
         tuning["parallel_tool_calls"] = False
     return tuning
 
@@ -105,7 +116,7 @@ def _assistant(step: Step, ids: dict[str, str], ask: Ask) -> Json:
 
     calls: list[Json] = []
     for call in (part for part in step.parts if isinstance(part, Call)):
-        function = {"name": call.name, "arguments": msgspec.json.encode(call.arguments).decode()}
+        function = {"name": call.name, "arguments": translate.as_json(call.arguments)}
         calls.append({"id": ids[call.id], "type": "function", "function": function})
     if calls:
         facts = ask.target.facts
@@ -114,13 +125,13 @@ def _assistant(step: Step, ids: dict[str, str], ask: Ask) -> Json:
         for sent, extra in zip(calls, extras, strict=False):
             if extra:
                 sent["extra_content"] = extra
-        if facts.needs_reasoning:
-            message.setdefault("reasoning_content", "")
+        if facts.needs_reasoning or ask.blames(Complaint.MISSING_REASONING):
+            message.setdefault("reasoning_content", " ")  # some take an empty one for a missing one
         message["tool_calls"] = calls
     return message
 
 
-def _user(step: Step, ids: dict[str, str]) -> list[Json]:
+def _user(step: Step, ids: dict[str, str], ask: Ask) -> list[Json]:
     messages: list[Json] = []
     parts: list[str | Media] = []
     for part in step.parts:
@@ -134,6 +145,8 @@ def _user(step: Step, ids: dict[str, str]) -> list[Json]:
             parts.append(part)
     texts = [part for part in parts if isinstance(part, str)]
     if parts:
+        if messages and ask.blames(Complaint.USER_AFTER_TOOL):
+            messages.append({"role": "assistant", "content": "(I have the results.)"})
         content = "\n\n".join(texts) if len(texts) == len(parts) else list(map(_content_part, parts))
         messages.append({"role": "user", "content": content})
     return messages
@@ -150,30 +163,22 @@ def _content_part(part: str | Media) -> Json:
     return {"type": "file", "file": {"filename": "document.pdf", "file_data": url}}
 
 
-def _tools(ask: Ask, conversation: Conversation) -> Json:
-    if not conversation.functions:
-        return {}
-    functions = [
-        {"name": f.name, "description": f.description, "parameters": _with_items(f.schema)}
-        for f in conversation.functions
-    ]
-    fields: Json = {"tools": [{"type": "function", "function": function} for function in functions]}
+def _forces_in_words(ask: Ask) -> bool:
     choice = ask.request.fields.tool_choice
-    if conversation.forced:
-        fields["tool_choice"] = {"type": "function", "function": {"name": conversation.forced}}
+    return bool(choice and choice.type in ("any", "tool") and ask.blames(Complaint.TOOL_CHOICE))
+
+
+def _tools(ask: Ask, conversation: Conversation) -> Json:
+    functions, forced, choice = conversation.functions, conversation.forced, ask.request.fields.tool_choice
+    fields: Json = {}
+    if _forces_in_words(ask):
+        functions = [function for function in functions if forced in (None, function.name)]
+        conversation.instruct("You must answer with a tool call.")
+    elif forced:
+        fields["tool_choice"] = {"type": "function", "function": {"name": forced}}
     elif choice and choice.type in _CHOICES:
         fields["tool_choice"] = _CHOICES[choice.type]
-    return fields
-
-
-def _with_items(schema: Any) -> Any:
-    """OpenAI rejects an array schema that has no `items`. An empty one means the same."""
-    if isinstance(schema, list):
-        return [_with_items(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    mended = {
-        key: value if key in ("const", "default", "enum", "examples") else _with_items(value)
-        for key, value in schema.items()
-    }
-    return {"items": {}, **mended} if schema.get("type") == "array" else mended
+        if ask.blames(Complaint.TOOL_CHOICE):  # "none"
+            return {}
+    declared = [{"name": f.name, "description": f.description, "parameters": f.schema} for f in functions]
+    return {"tools": [{"type": "function", "function": f} for f in declared], **fields} if declared else {}

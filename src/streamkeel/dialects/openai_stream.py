@@ -1,5 +1,6 @@
 """An OpenAI-compatible stream as events. Providers bend this protocol, so little is required of it."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -12,16 +13,14 @@ from streamkeel.failure import Cause, Failure, Json
 from streamkeel.messages import marks
 from streamkeel.messages.events import Finished, Signed, Thinking
 
-_STOP_REASONS = {
-    "length": "max_tokens",
-    "max_tokens": "max_tokens",
-    "model_length": "max_tokens",
-    "content_filter": "refusal",
-    "sensitive": "refusal",
-    "tool_calls": "tool_use",
-    "function_call": "tool_use",
-    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete"), "end_turn"),
-}
+# Providers coin finish reasons freely. The first match wins; one that matches nothing is a failure.
+_STOP_REASONS = (
+    ("error|fail|abort|cancel|malformed|unexpected|too_many|incomplete|unfinished|unspecified", None),
+    ("length|max_?(output_?)?tokens|token_limit|context_window", "max_tokens"),
+    ("filter|sensitive|safety|refusal|recitation|prohibited|blocklist|guardrail", "refusal"),
+    ("^(tool|function)_?(calls?|use)$", "tool_use"),
+    ("^(stop|eos|end|complete|finish|done|normal)", "end_turn"),
+)
 
 
 class _Function(Struct, gc=False):
@@ -116,10 +115,13 @@ class OpenAIDecoder(Decoder):
             raise classify(None, msgspec.json.encode(choice.error))
         if choice.delta:
             self._delta(choice.delta)
-        if reason := choice.finish_reason:
-            if reason.lower() not in _STOP_REASONS:  # such as "error", "abort" or "network_error"
+        if (reason := choice.finish_reason) and reason != "null":
+            meant = next((ours for words, ours in _STOP_REASONS if re.search(words, reason.lower())), None)
+            if meant is None:
                 raise Failure(Cause.UPSTREAM_ERROR, f"finish reason {reason[:64]}")
-            self._stop_reason, self.stop_seen = _STOP_REASONS[reason.lower()], True
+            # Some close with "stop" whatever they said before.
+            if meant != "end_turn" or not self.stop_seen:
+                self._stop_reason, self.stop_seen = meant, True
 
     def _delta(self, delta: _Delta) -> None:
         if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
@@ -172,27 +174,40 @@ class OpenAIDecoder(Decoder):
         arguments = function.arguments or ""
         if not isinstance(arguments, str):
             arguments = msgspec.json.encode(arguments).decode()
-        call = next((held for held in reversed(self._held) if fragment.index in (None, held.index)), None)
+        call = self._continued(fragment, function)
         if call is None or self._starts_another(call, fragment, function, arguments):
             if not (fragment.id or function.name or arguments):
                 return
             self._held.append(call := _Held(fragment.index))
-            self._hold(1024)
+            self._hold(1024, output=False)
         call.id = call.id or fragment.id
         call.name = call.name or function.name or ""
         call.extra = call.extra or fragment.extra_content
-        call.arguments.append(arguments)
+        if call.arguments == ["{}"] and arguments.startswith("{"):  # a stand-in, sent with the name
+            call.arguments.clear()
+        call.arguments += [arguments] if arguments else []
         self._hold(len(arguments))
         self.in_call = self.text_ended = True
+
+    def _continued(self, fragment: _Fragment, function: _Function) -> _Held | None:
+        """The call that a fragment most likely belongs to."""
+        placed = [call for call in self._held if fragment.index in (None, call.index)]
+        same_id = [call for call in placed if fragment.id and call.id == fragment.id]
+        nameless = [] if fragment.id or function.name else self._held  # some count fragments, not calls
+        return next(reversed(same_id or placed or nameless), None)
 
     @staticmethod
     def _starts_another(call: _Held, fragment: _Fragment, function: _Function, arguments: str) -> bool:
         """Some providers number every call 0, and some repeat the name or change the id in each fragment."""
         if not (function.name and call.name):
             return False
-        if function.name != call.name or (fragment.id and call.id and fragment.id != call.id):
+        if function.name != call.name:
             return True
-        return arguments.startswith("{") and is_json_object("".join(call.arguments))
+        so_far = "".join(call.arguments)
+        if fragment.id and call.id and fragment.id != call.id:
+            return not so_far or arguments[:1] in ("", "{") or is_json_object(so_far)
+        stand_in = so_far == "{}" and bool(fragment.id)
+        return arguments.startswith("{") and not stand_in and is_json_object(so_far)
 
     def _closed(self, clean: bool) -> bool:
         if self.stop_seen and not self._done:
@@ -201,10 +216,12 @@ class OpenAIDecoder(Decoder):
 
     def _finish(self) -> None:
         stop_reason = "refusal" if self._refused else self._stop_reason
-        held = self._held
+        held = self._held[:1] if self.expected.one_call else self._held
+        if self.expected.some_call and not held and stop_reason == "end_turn":
+            raise Failure(Cause.BAD_CALL, "it made no call, though tool_choice demands one")
         if stop_reason in ("max_tokens", "refusal"):
             held = [call for call in held if is_json_object("".join(call.arguments))]
-        calls = [self._call(call.id, call.name, "".join(call.arguments).strip() or "{}") for call in held]
+        calls = [self._call(call.id, call.name, "".join(call.arguments)) for call in held]
         if any(call.extra for call in held):
             self._reasoning = self._reasoning or Reasoning()
             self._reasoning.call_extras = [call.extra for call in held]

@@ -9,9 +9,12 @@ import re
 from collections.abc import Iterator
 from typing import get_args
 
+import msgspec
 from msgspec import Struct
 
+from streamkeel.dialects import schemas
 from streamkeel.dialects.base import Ask
+from streamkeel.dialects.complaints import Complaint
 from streamkeel.failure import Cause, Failure, Json
 from streamkeel.messages import marks
 from streamkeel.messages.repair import describe
@@ -73,6 +76,10 @@ def portable_name(name: str) -> str:
     return f"t_{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:49]}_{digest(name, 12)}"
 
 
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 def digest(text: str, length: int) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
@@ -93,12 +100,16 @@ class Conversation:
         # Without Anthropic's search for deferred tools, the model can only be shown them all.
         searched = any((tool.type or "").startswith("tool_search_tool") for tool in self._tools.values())
         self._offered = {name for name, tool in self._tools.items() if searched or not tool.defer_loading}
+        if any(block["type"] != "text" for block in blocks_of(fields.system)):
+            raise unsupported("`system` can hold only text")
         # The billing line differs on each request, and would defeat the upstream's prompt cache.
-        system = (p for p in self._parts(blocks_of(fields.system)) if isinstance(p, str))
+        system = [p for p in self._parts(blocks_of(fields.system)) if isinstance(p, str)]
         self.system = "\n\n".join(
             filter(None, (re.sub(r"\Ax-anthropic-billing-header:.*\n*", "", p) for p in system))
         )
         self.steps = self._steps(ask.messages)
+        if ask.rejected_option:
+            self._withhold_media(ask)
         if self.steps[-1].by_model and not ask.target.facts.prefill:
             raise unsupported(
                 f"{ask.target.model} does not continue an assistant message (prefill); end with a user "
@@ -108,10 +119,40 @@ class Conversation:
         choice = fields.tool_choice
         self.forced = portable_name(choice.name) if choice and choice.type == "tool" and choice.name else None
         if choice and choice.name:
+            if choice.name not in self._tools:
+                raise unsupported(f"tool_choice names `{choice.name[:64]}`, which is not among the tools")
             self._offered.add(choice.name)
+        self.one_call = bool(choice and choice.disable_parallel_tool_use)
         self.search: Tool | None = None
-        self.functions = list(self._functions())
+        examples = {tool.get("name"): tool.get("input_examples") for tool in body.get("tools") or ()}
+        self.functions = list(self._functions(examples))
         self.tool_names = {sent: name for name in self._tools if (sent := portable_name(name)) != name}
+
+    def instruct(self, instruction: str) -> None:
+        """Ask in words for what the upstream has no field for."""
+        self.system = f"{self.system}\n\n{instruction}".lstrip()
+
+    def _withhold_media(self, ask: Ask) -> None:
+        """Tell the model of what it cannot read, which would otherwise fail every later turn too.
+
+        What the person has just attached stays, so that they get the upstream's error.
+        """
+        unreadable = tuple(ask.blames(Complaint.MIME_TYPE))
+        unreadable += ("image/",) if ask.blames(Complaint.IMAGES) else ()
+        unreadable += ("application/",) if ask.blames(Complaint.DOCUMENTS) else ()
+
+        def note(part: Part) -> str | None:
+            if isinstance(part, Media) and part.mime.startswith(unreadable):
+                return f"[An attachment ({part.mime}) is left out: this model cannot read it. Tell the user.]"
+            return None
+
+        for step in self.steps:
+            results = [part for part in step.parts if isinstance(part, Result)]
+            if results or step is not self.steps[-1]:
+                step.parts = [note(part) or part for part in step.parts]
+            for result in results:
+                result.text = "\n".join(filter(None, [result.text, *map(note, result.media)]))
+                result.media = [media for media in result.media if not note(media)]
 
     def _steps(self, messages: list[Json]) -> list[Step]:
         steps: list[Step] = []
@@ -185,7 +226,7 @@ class Conversation:
         else:
             self._offered.discard(name)
 
-    def _functions(self) -> Iterator[Function]:
+    def _functions(self, examples: Json) -> Iterator[Function]:
         for name, tool in self._tools.items():
             kind = tool.type or "custom"
             if name not in self._offered or kind.startswith("tool_search_tool"):
@@ -193,9 +234,10 @@ class Conversation:
             if kind.startswith("web_search_"):
                 self.search = tool
             elif kind == "custom" and name:
-                schema = {key: value for key, value in (tool.input_schema or {}).items() if key != "$schema"}
-                schema = {"type": "object", "properties": {}, **schema}
-                yield Function(portable_name(name), tool.description or "", schema)
+                description = tool.description or ""
+                if examples.get(name):
+                    description += f"\n\nExamples of input: {as_json(examples[name])}"
+                yield Function(portable_name(name), description, schemas.parameters(tool.input_schema))
             else:
                 raise unsupported(f"it has no equal of the `{kind[:64]}` tool")
 

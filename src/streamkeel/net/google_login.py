@@ -1,6 +1,8 @@
 """Google's standard credentials, for Vertex. google-auth blocks, so it runs in a thread."""
 
+import json
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import trio
@@ -9,6 +11,9 @@ from streamkeel.failure import Cause, Failure, Headers
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _REFRESH_SECONDS = 20
+
+
+_ADVICE = "check credentials_file, or run `gcloud auth application-default login`"
 
 
 class Access(NamedTuple):
@@ -23,36 +28,55 @@ class GoogleLogin:
         self._credentials: Any = None
         self._project: str | None = None
         self._lock = trio.Lock()
+        self._failure: Failure | None = None  # of the latest refresh that failed
 
     async def access(self) -> Access:
-        async with self._lock:  # one refresh serves all the requests that wait
+        earlier = self._failure
+        async with self._lock:  # one refresh, or its failure, serves all the requests that wait
             if self._credentials is None or not self._credentials.valid:
-                await trio.to_thread.run_sync(self._refresh, abandon_on_cancel=True)
+                if self._failure and self._failure is not earlier:
+                    raise Failure(self._failure.cause, self._failure.detail)
+                try:
+                    fresh = await trio.to_thread.run_sync(_log_in, self._file, abandon_on_cancel=True)
+                except Failure as failure:
+                    self._failure = Failure(failure.cause, failure.detail)
+                    raise
+                self._credentials, self._project = fresh
         headers: dict[str, str] = {}
         self._credentials.apply(headers)
         quota_project = self._credentials.quota_project_id
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         return Access(self._credentials.token, encoded, self._project or quota_project)
 
-    def _refresh(self) -> None:
-        try:
-            import google.auth
-            from google.auth import exceptions
-            from google.auth.transport.requests import Request
-        except ImportError:
-            raise Failure(Cause.AUTH, "Vertex needs the `vertex` extra: pip install '.[vertex]'") from None
 
-        auth: Any = google.auth
-        try:
-            if self._credentials is None:
-                load = partial(auth.load_credentials_from_file, self._file) if self._file else auth.default
-                self._credentials, self._project = load(scopes=_SCOPES)
-            self._credentials.refresh(partial(Request(), timeout=_REFRESH_SECONDS))
-        except exceptions.GoogleAuthError as error:
-            # Its messages can quote the credentials, so none is passed on.
-            if isinstance(error, exceptions.TransportError) or error.retryable:
-                raise Failure(Cause.UNREACHABLE, "Google's token service did not answer") from None
-            problem = "were refused" if self._credentials else "are missing or unreadable"
-            self._credentials = None  # the person may log in again while we run
-            advice = "check credentials_file, or run `gcloud auth application-default login`"
-            raise Failure(Cause.AUTH, f"the Google credentials {problem}; {advice}") from None
+def _log_in(file: str | None) -> tuple[Any, str | None]:
+    """Credentials with a new token, and their project. They are read afresh, so a new login counts."""
+    try:
+        import google.auth
+        from google.auth import exceptions
+        from google.auth.transport.requests import Request
+    except ImportError:
+        raise Failure(Cause.AUTH, "Vertex needs the `vertex` extra: pip install '.[vertex]'") from None
+
+    auth: Any = google.auth
+    problem = "are missing or incomplete"
+    try:
+        load = partial(auth.load_credentials_from_dict, _read(file)) if file else auth.default
+        credentials, project = load(scopes=_SCOPES)
+        problem = "were refused"
+        credentials.refresh(partial(Request(), timeout=_REFRESH_SECONDS))
+    except (exceptions.GoogleAuthError, ValueError, TypeError, AttributeError) as error:
+        # Its messages can quote the credentials, so none is passed on.
+        if isinstance(error, exceptions.TransportError) or getattr(error, "retryable", False):
+            raise Failure(Cause.UNREACHABLE, "Google's token service did not answer") from None
+        raise Failure(Cause.AUTH, f"the Google credentials {problem}; {_ADVICE}") from None
+    return credentials, project
+
+
+def _read(file: str) -> object:
+    try:
+        return json.loads(Path(file).read_bytes())
+    except OSError as error:
+        raise Failure(Cause.AUTH, f"credentials_file cannot be read: {error.strerror}") from None
+    except ValueError:
+        raise Failure(Cause.AUTH, "credentials_file is not valid JSON") from None

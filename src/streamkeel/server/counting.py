@@ -6,7 +6,7 @@ import trio
 from streamkeel.config import Target
 from streamkeel.dialects import DIALECTS
 from streamkeel.dialects.base import Ask
-from streamkeel.failure import Cause, Failure, Kind
+from streamkeel.failure import Cause, Failure
 from streamkeel.messages.repair import repair
 from streamkeel.messages.request import Request
 from streamkeel.net.upstreams import Upstreams
@@ -35,12 +35,13 @@ async def count_tokens(request: Request, target: Target, upstreams: Upstreams) -
         if response.status != 200:
             raise response.failure(body)
         count = msgspec.json.decode(body, type=_Count)
-    except (trio.TooSlowError, msgspec.DecodeError):
+    except (trio.TooSlowError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
     except Failure as failure:
-        # Many compatible servers have no such path.
-        if failure.kind is Kind.PASSING or failure.cause in (Cause.UNKNOWN_MODEL, Cause.UNSUPPORTED):
+        # Many servers have no such path, and Claude Code answers an error here with paid requests.
+        clients_fault = failure.cause is Cause.BAD_REQUEST and target.provider.settings.kind == "anthropic"
+        if not (clients_fault or failure.cause is Cause.AUTH):
             return None
         failure.upstream = target.provider.name
         raise
-    return count.input_tokens or count.total_tokens or None
+    return max(count.input_tokens, count.total_tokens, 0) or None

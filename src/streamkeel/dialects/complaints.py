@@ -1,0 +1,45 @@
+"""Rejections that the gateway can meet by asking in another way, told by the upstream's wording.
+
+What a server accepts depends on its version, its model and its flags, so no table could foresee it.
+"""
+
+import re
+from enum import Enum
+
+
+class Complaint(Enum):
+    TUNING = (
+        r"\b(max_(completion_|output_|new_)?tokens|maxOutputTokens|in the (completion|output)"
+        r"|reasoning.?(effort|value)|thinking.?(level|budget|config)|not support thinking"
+        r"|temperature|top_?[pk]|parallel_tool_calls)\b"
+    )
+    STREAM_OPTIONS = r"\bstream_options\b"
+    THINKING_WITH_TOOLS = r"set reasoning_effort to 'none'"
+    NO_THINKING = r"does not support 'none'"
+    TOOL_CHOICE = r"\btool_choice\b"
+    JSON_SCHEMA = r"\b(response_format|json_schema)\b"
+    MISSING_REASONING = (
+        r"reasoning_content.{0,40}(is missing|must be passed back)|missing.{0,3}reasoning_content"
+    )
+    USER_AFTER_TOOL = r"role 'user' after role 'tool'"
+    IMAGES = (
+        r"unknown variant .?image_url|not a multimodal model|image.input is not supported"
+        r"|(not|that) support (image|vision|multimodal)|image_url is only supported"
+    )
+    DOCUMENTS = (
+        r"unknown variant .?file|unknown part type: file|unsupported content\[\]\.type|invalid message format"
+        r"|invalid value: 'file'|(not|that) support (file|pdf)"
+    )
+    MIME_TYPE = r"unsupported (?:function response )?mime.?type: ?([\w/+-]+)"
+
+    # Claude, on Vertex or under another model's name
+    BETAS = r"Unexpected value\(s\)([^.]*?)for the\s+`anthropic-beta`"
+    EXTRA_FIELD = r"(\w+): Extra inputs are not permitted"
+    ADAPTIVE_THINKING = r"adaptive thinking is not supported"
+    THINKING_BUDGET = r"thinking\.type\.enabled\W+is not supported"
+    EFFORT = r"not support the effort parameter"
+    SYSTEM_ROLE = r"role .?system.? is not supported|Unexpected role .?system"
+
+    def found_in(self, text: str | None) -> list[str]:
+        """What each match names, where the pattern has one group; else just something for each match."""
+        return re.findall(self.value, text, re.IGNORECASE) if text else []

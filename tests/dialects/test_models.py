@@ -1,0 +1,134 @@
+"""count_tokens, /v1/models, the model table, and the settings files in the docs."""
+
+import re
+from pathlib import Path
+
+import pytest
+from dialects.talk import (
+    PNG,
+    assistant,
+    rejects,
+    says,
+    talk,
+    tool,
+    user,
+)
+
+from streamkeel import settings
+from streamkeel.config import Config
+from streamkeel.lab.rig import at_once, open_rig
+from streamkeel.lab.upstream import Play, json_play
+
+COUNT = "/v1/messages/count_tokens"
+PAGE = (Path(__file__).parents[2] / "docs" / "providers.md").read_text(encoding="utf-8")
+EXAMPLES = dict(re.findall(r"^### ([^\n]+)\n(?:(?!^#).)*?^```toml\n(.*?)^```", PAGE, re.M | re.S))
+
+
+def test_gemini_counts_the_whole_prompt():
+    counted = talk("gemini", json_play(200, {"totalTokens": 42}), path=COUNT, system="S", tools=[tool()])
+    assert counted.seen.json == {"input_tokens": 42} and "x-streamkeel-estimated" not in counted.seen.headers
+    assert counted.requests[0].path == "/v1beta/models/gemini-3.8-flash:countTokens"
+    assert set(counted.sent["generateContentRequest"]) == {"model", "contents", "systemInstruction", "tools"}
+
+
+def test_anthropic_counts_and_its_objections_are_relayed():
+    assert talk("anthropic", json_play(200, {"input_tokens": 42}), path=COUNT).seen.json["input_tokens"] == 42
+    assert talk("anthropic", rejects("tools.0: no"), path=COUNT).error.startswith("tools.0: no")
+    assert talk("gemini", rejects("API key not valid"), path=COUNT).seen.status == 401
+
+
+@pytest.mark.parametrize(
+    ("dialect", "play"),
+    [
+        ("openai", Play()),
+        *(("anthropic", rejects("No.", status)) for status in (403, 404, 429, 501)),
+        ("anthropic", json_play(200, {"input_tokens": 0})),
+        ("anthropic", Play([b"\xff<html>"])),
+        ("gemini", rejects("No.")),
+        ("gemini", rejects("PerDay", 429)),
+        ("gemini", Play(status=None, ending="stall")),
+    ],
+)
+def test_without_a_count_there_is_an_estimate(dialect, play):
+    seen = talk(dialect, play, path=COUNT, messages=[user("word " * 800, PNG)]).seen
+    assert seen.headers["x-streamkeel-estimated"] == "true"
+    assert 2600 <= seen.json["input_tokens"] <= 2650
+
+
+def test_every_listed_model_is_visible_to_claude_code_and_routes():
+    file = """
+        routes = [
+            {match = "fast", targets = ["up/small"]},
+            {match = "claude-big", targets = ["up/big", "up/small"]},
+            {match = "own-name", targets = ["up"]},
+            {match = "*", targets = ["up/vendor/other"]},
+        ]
+        upstreams.up = {kind = "openai", base_url = "http://localhost"}
+    """
+    config = Config(settings.parse(file), {})
+
+    async def listing():
+        async with open_rig(config, says("Fine.")) as rig:
+            return (await rig.send(b"", method="GET", path="/v1/models?limit=1000")).json
+
+    page = at_once(listing)
+    assert {m["id"]: talk(config, model=m["id"]).sent["model"] for m in page["data"]} == {
+        "anthropic/fast": "small",
+        "claude-big": "big",
+        "anthropic/own-name": "own-name",
+        "anthropic/up/small": "small",
+        "anthropic/up/big": "big",
+        "anthropic/up/vendor/other": "vendor/other",
+    }
+    assert not page["has_more"] and all(model["display_name"] for model in page["data"])
+
+
+def test_settings_override_the_table_and_the_first_match_wins():
+    more = """
+        [[models]]
+        match = "gemini-4-neon"
+        max_output = 5000
+        [[models]]
+        match = "gemini-*"
+        max_output = 9000
+        prefill = true
+        thinking_levels = ["high"]
+    """
+    sent = talk("gemini", to="gemini-4-neon", more=more, messages=[user("Go."), assistant("Once")]).sent
+    assert sent["generationConfig"] == {"maxOutputTokens": 5000, "thinkingConfig": {"thinkingLevel": "HIGH"}}
+    assert sent["contents"][-1] == {"role": "model", "parts": [{"text": "Once"}]}
+
+
+def test_a_model_said_not_to_think_gets_the_exact_limit():
+    more = 'max_tokens_field = "max_completion_tokens"\n[[models]]\nmatch = "*"\nthinking_levels = []'
+    assert talk("openai", to="local", more=more, max_tokens=60).sent["max_completion_tokens"] == 60
+
+
+ADDRESSES = {
+    "Gemini": "https://generativelanguage.googleapis.com",
+    "Vertex AI": "https://aiplatform.googleapis.com",
+    "Anthropic": "https://api.anthropic.com",
+    "Another gateway": "http://127.0.0.1:4000",
+    "OpenAI": "https://api.openai.com/v1",
+    "OpenRouter": "https://openrouter.ai/api/v1",
+    "DeepSeek": "https://api.deepseek.com",
+    "vLLM": "http://127.0.0.1:8000/v1",
+    "llama.cpp": "http://127.0.0.1:8080/v1",
+    "Ollama": "http://127.0.0.1:11434/v1",
+}
+
+
+@pytest.mark.parametrize("provider", ADDRESSES)
+def test_the_documented_settings_work(provider):
+    env = dict.fromkeys(re.findall(r'_env = "(\w+)"', EXAMPLES[provider]), "a-made-up-key")
+    config = Config(settings.parse(EXAMPLES[provider]), env)
+    for model in ("claude-opus-5-6", "claude-haiku-5-5"):
+        [target] = config.targets(model)
+        assert target.provider.base_url == ADDRESSES[provider]
+        assert target.facts.prefill == (provider == "llama.cpp")
+        if target.provider.base_url.startswith("http:"):  # the rig has no TLS
+            assert talk(config, model=model).seen.text == "Fine."
+
+
+def test_the_docs_name_every_model_setting():
+    assert [name for name in settings.Model.__struct_fields__ if f"`{name}`" not in PAGE] == []

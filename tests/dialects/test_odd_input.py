@@ -1,0 +1,50 @@
+"""Whatever JSON a client or an upstream sends, the dialects raise nothing of their own."""
+
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamkeel.dialects.errors import classify
+from streamkeel.dialects.schemas import parameters
+
+WORDS = st.sampled_from(
+    [
+        "error",
+        "message",
+        "metadata",
+        "raw",
+        "code",
+        "details",
+        "n_ctx",
+        "prompt too long",
+        "Retry in 1.2.3s",
+        "type",
+        "array",
+        "items",
+        "prefixItems",
+        "properties",
+        "$ref",
+        "#/items/0",
+        "pattern",
+        "\\p{L}",
+        "const",
+    ]
+)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | WORDS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
+)
+
+
+@given(st.sampled_from([None, 302, 400, 429, 500]), VALUES)
+def test_any_error_body_gives_a_legal_error(status, body):
+    error = classify(status, json.dumps(body).encode()).as_http()
+    assert 400 <= error.status < 529 and json.loads(error.body())["error"]["message"]
+
+
+@given(st.dictionaries(WORDS, VALUES))
+def test_restating_a_schema_leaves_the_clients_own_alone(schema):
+    before = json.dumps(schema)
+    assert {"type", "properties"} <= set(parameters(schema))
+    assert json.dumps(schema) == before
