@@ -70,6 +70,8 @@ def test_an_upstream_that_takes_the_clients_credentials_is_only_reached(command,
 @pytest.mark.parametrize(
     ("top", "more", "status", "finding"),
     [
+        ("", '[recording]\ndirectory = "config.toml/tapes"', 1, "recording: cannot write"),
+        ("", '[recording]\ndirectory = "new/tapes"', 0, "ok   settings"),
         ("lisen = 1", "", 2, "unknown key `lisen`"),
         ('listen = "0.0.0.0:8787"', "", 2, "set client_key_env"),
         ('listen = "{address}"', "", 1, "pointed at itself"),

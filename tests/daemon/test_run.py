@@ -19,7 +19,12 @@ from streamkeel.lab.rig import KEY
 from streamkeel.lab.upstream import Play, in_turn
 
 PRINT_ENVIRONMENT = "import json, os; print(json.dumps(dict(os.environ)), flush=True)"
-SURVIVE_CTRL_C = "import os, signal; signal.signal(signal.SIGINT, lambda *_: os.write(1, b'^C\\n'))"
+SURVIVE_CTRL_C = """
+import os, signal
+signal.signal(signal.SIGINT, lambda *_: os.write(1, b"^C\\n"))
+for number in (signal.SIGHUP, signal.SIGTSTP):  # whatever started the tests may ignore these
+    signal.signal(number, signal.SIG_DFL)
+"""
 PASSING = '[upstreams.up]\nkind = "anthropic"\nbase_url = "{}"\npass_client_credentials = true'
 
 

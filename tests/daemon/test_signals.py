@@ -8,7 +8,7 @@ import pytest
 from daemon.helpers import CUT, WHOLE, activated, is_refused, notifications, says, streams
 from processes import PATIENCE, send, serve, settings_for, upstream, wait_for
 
-from streamkeel.lab.client import question
+from streamkeel.lab.client import question, request_bytes
 from streamkeel.server.listen import bind, url_of
 
 LONG_DRAIN = "[timeouts]\ndrain = 3600"
@@ -169,3 +169,12 @@ def test_every_activated_socket_is_served(tmp_path, up):
                 caller.connect(local.getsockname())
                 caller.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
                 assert caller.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_a_request_whose_body_is_still_coming_at_the_end_is_told_to_retry(tmp_path, up):
+    settings = settings_for(up.url, more="[timeouts]\ndrain = 0")
+    with serve(tmp_path, settings) as gateway, gateway.connect() as uploader:
+        uploader.sendall(request_bytes(b"", {"content-length": "100", "expect": "100-continue"}))
+        assert uploader.recv(100).startswith(b"HTTP/1.1 100")
+        gateway.process.terminate()
+        assert uploader.recv(100).startswith(b"HTTP/1.1 503")

@@ -94,6 +94,11 @@ def _review(config: Config) -> Iterator[Finding]:
             yield Finding("FAIL", subject, Cause.LOOP.phrase, _ADVICE[Cause.LOOP])
         if url.scheme == "http" and not is_loopback(url.host):
             yield Finding("note", subject, "keys and prompts cross the network unencrypted", "use https")
+    if recording := config.settings.recording:
+        folder = Path(os.path.expanduser(recording.directory)).absolute()
+        nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            yield Finding("FAIL", "recording", f"cannot write in {nearest}", "choose another directory")
     for index, route in enumerate(config.routes):
         for earlier in config.routes[:index]:
             if not re.search(r"[?\[]", earlier.match) and fnmatchcase(route.match, earlier.match):
