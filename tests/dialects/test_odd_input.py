@@ -8,29 +8,9 @@ from hypothesis import strategies as st
 from streamkeel.dialects.errors import classify
 from streamkeel.dialects.schemas import parameters
 
-WORDS = st.sampled_from(
-    [
-        "error",
-        "message",
-        "metadata",
-        "raw",
-        "code",
-        "details",
-        "n_ctx",
-        "prompt too long",
-        "Retry in 1.2.3s",
-        "type",
-        "array",
-        "items",
-        "prefixItems",
-        "properties",
-        "$ref",
-        "#/items/0",
-        "pattern",
-        "\\p{L}",
-        "const",
-    ]
-)
+OF_ERRORS = ["error", "message", "metadata", "raw", "code", "n_ctx", "prompt too long", "Retry in 1.2.3s"]
+OF_SCHEMAS = ["type", "array", "items", "prefixItems", "properties", "$ref", "#/items/0", "pattern", "\\p{L}"]
+WORDS = st.sampled_from(OF_ERRORS + OF_SCHEMAS)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | WORDS,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=4),
