@@ -69,3 +69,37 @@ async def test_a_model_that_rewords_restarts_visibly(claude, through_us):
     assert first.status == 0 and fresh == reworded and first.answer.endswith(reworded)
     assert (second.status, second.answer) == (0, "Next.")
     assert [text for role, text in turns(provider.requests[-1]) if role == "assistant"] == [reworded]
+
+
+async def test_a_cut_summary_never_replaces_the_conversation(claude, through_us):
+    provider = Provider(
+        Say([Call("Bash", {"command": "echo old"})]),
+        Say(["First answer."]),
+        Say(["<summary>Half a summary, ", "lost</summary>"], cut_in="lost"),
+        Say(["<summary>A full summary.</summary>"]),
+        Say(["Next."]),
+    )
+    with through_us(provider, "gemini", NO_RECOVERY) as url:
+        await claude.ask(url, "Work.")
+        await claude.ask(url, "/compact", "--continue")
+        outcome = await claude.ask(url, "More.", "--continue")
+
+    assert (outcome.status, outcome.answer) == (0, "Next.")
+    last = provider.requests[-1].data
+    assert b"A full summary." in last and b"Half a summary" not in last
+
+
+async def test_a_cut_subagent_still_gives_its_whole_report(claude, through_us):
+    task = {"description": "Look", "prompt": "Look around.", "run_in_background": False}
+    provider = Provider(
+        Say([Call("Agent", task)]),
+        Say(["Half a report, ", "lost"], cut_in="lost"),
+        Say(["A full report."]),
+        Say(["Done."]),
+    )
+    with through_us(provider, "gemini", NO_RECOVERY) as url:
+        outcome = await claude.ask(url, "Ask a helper.")
+
+    assert (outcome.status, outcome.answer) == (0, "Done.")
+    last = provider.requests[-1].data
+    assert b"A full report." in last and b"Half a report" not in last

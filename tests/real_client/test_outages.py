@@ -69,9 +69,13 @@ async def test_a_lasting_outage_fails_with_its_cause(claude, through_us, replies
     assert len(provider.requests) == client_requests + ATTEMPTS
 
 
-async def test_a_link_that_always_breaks_in_thinking_fails_with_its_cause(claude, through_us):
-    provider = Provider(Say([Think("First "), Think("ponder."), "Never seen."], cut_in="ponder"))
-    with through_us(provider) as url:
+@pytest.mark.parametrize(
+    ("words", "settings"), [("ponder", ""), ("Second", "[recovery]\nattempts = 0")], ids=["thinking", "text"]
+)
+async def test_a_link_that_always_breaks_fails_with_its_cause(claude, through_us, words, settings):
+    """Left to itself, the client blames the output limit for the fourth cut reply in a row."""
+    provider = Provider(Say([Think("Hm, "), Think("ponder."), "First. ", "Second."], cut_in=words))
+    with through_us(provider, "gemini", settings) as url:
         outcome = await claude.ask(url, "Count.", CLAUDE_CODE_MAX_RETRIES=str(RETRIES))
 
     assert outcome.status == 1 and "the upstream connection was lost" in outcome.answer
