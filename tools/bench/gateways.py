@@ -149,9 +149,9 @@ class Gateway(NamedTuple):
 US = "streamkeel"
 GATEWAYS = {
     US: Gateway(streamkeel, STREAMKEEL_MODELS),
-    # V8 needs thousands of requests to reach full speed, and gives memory back after some 15 quiet seconds.
+    # V8 needs thousands of requests to reach full speed, and gives memory back after 15 to 30 quiet seconds.
     "claude-code-router": Gateway(
-        lambda upstream: claude_code_router(upstream.url), ROUTER_MODELS, warm_up_seconds=6, quiet_seconds=22
+        lambda upstream: claude_code_router(upstream.url), ROUTER_MODELS, warm_up_seconds=6, quiet_seconds=35
     ),
     # It would need several cores to keep up with 100 paced streams.
     "litellm": Gateway(lambda upstream: litellm(upstream.url), {"gemini": GEMINI}, paced_streams=10),

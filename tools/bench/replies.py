@@ -1,7 +1,9 @@
 """Check that a reply is whole, and work out when its parts arrived."""
 
+import ast
 import bisect
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 
 from msgspec.json import decode
@@ -16,10 +18,7 @@ class Broken(Exception):
 
 def check_stream(reply: Reply) -> None:
     _check_http(reply)
-    check_events(reply.script, reply.body())
-
-
-def check_events(script: Script, body: bytes) -> None:
+    script, body = reply.script, reply.body()
     events = [event for _, event in _events([(0, body)])]
     if not events or events[-1].get("type") != "message_stop":
         raise Broken(f"the stream does not end with message_stop: {body[-300:]!r}")
@@ -39,6 +38,14 @@ def check_count(reply: Reply) -> None:
     _check_http(reply)
     if decode(reply.body()).get("input_tokens") != reply.script.input_tokens():
         raise Broken(f"not the upstream's count: {reply.body()!r}")
+
+
+def check_transcript(script: Script, printed: str) -> None:
+    """`streamkeel replay` prints a line for each event, with the text as a quoted string."""
+    if not re.search(r" message_stop$", printed, re.MULTILINE):
+        raise Broken(f"no message_stop in the transcript: {printed[-300:]!r}")
+    quoted = re.findall(r'content_block_delta +\d+ text (".*")$', printed, re.MULTILINE)
+    _check_text(script, "".join(map(ast.literal_eval, quoted)))
 
 
 def arrivals(reply: Reply) -> list[float]:

@@ -192,7 +192,7 @@ async def replay(subject: Subject) -> Figures:
     took, after = time.monotonic() - began, resource.getrusage(resource.RUSAGE_CHILDREN)
     if done.returncode:
         raise replies.Broken(f"exit status {done.returncode}: {done.stderr[-300:]!r}")
-    replies.check_events(script, done.stdout)
+    replies.check_transcript(script, done.stdout.decode())
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return {f"time for {BURST_EVENTS:,} events, s": took, "CPU, s": cpu}
 
