@@ -9,6 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+import httpx
+
 from streamkeel.models import Facts, facts_for
 from streamkeel.settings import Route, Settings, SettingsError, Upstream
 
@@ -120,6 +122,10 @@ def _provider(name: str, upstream: Upstream, env: Mapping[str, str]) -> Provider
     if not (key or upstream.base_url or upstream.pass_client_credentials or upstream.kind == "vertex"):
         raise SettingsError(f"upstreams.{name}: set api_key_env or api_key_file")
     base_url = upstream.base_url or _VENDOR_URLS.get(upstream.kind) or _vertex_url(upstream.location)
+    try:
+        httpx.URL(base_url.strip()).host  # noqa: B018
+    except (httpx.InvalidURL, ValueError):
+        raise SettingsError(f"upstreams.{name}: base_url has no valid host name") from None
     return Provider(name, upstream, base_url.strip().rstrip("/"), key)
 
 

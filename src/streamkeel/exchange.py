@@ -18,7 +18,7 @@ from streamkeel.config import Target
 from streamkeel.dialects import headers
 from streamkeel.failure import Cause, Failure, Headers
 from streamkeel.messages.collect import collect
-from streamkeel.messages.repair import is_nudged
+from streamkeel.messages.repair import count_nudges
 from streamkeel.messages.reply import KEEPALIVE
 from streamkeel.net.upstreams import Response, Upstreams
 from streamkeel.server.connection import Connection
@@ -28,6 +28,9 @@ from streamkeel.turn import Turn
 
 HEAD_SECONDS = 15
 NUDGED_HEAD_SECONDS = 280  # Claude Code waits 300 s for a head
+# After this many nudges, one more cut reply makes it give up and blame the output limit. So that
+# reply is held for as long as its head may be, and a failure in it is an error that gives the cause.
+LAST_NUDGE = 3
 PULSE_SECONDS = 120  # it waits 600 s for anything but comments
 PATIENCE_SECONDS = 60  # the longest wait that an upstream may ask for
 _REUSE_SECONDS = 1  # for the end of an upstream's body, after the end of its reply
@@ -62,10 +65,10 @@ class Exchange:
         self._trace = trace
         self._tape = tape
         self._streaming = trace.stream = bool(turn.request.fields.stream)
-        self._nudged = is_nudged(turn.request.body["messages"])
+        self._nudges = count_nudges(turn.request.body["messages"])
         now = trace.heard = self._wrote = self._spoke = trio.current_time()
         self._deadline = now + timeouts.total
-        self._head_due = now + (NUDGED_HEAD_SECONDS if self._nudged else HEAD_SECONDS)
+        self._head_due = now + (NUDGED_HEAD_SECONDS if self._nudges else HEAD_SECONDS)
         self._failure: Failure | None = None
         self._response: Response | None = None
         self._relayed: Headers = []
@@ -120,6 +123,8 @@ class Exchange:
             await self._close_response()
             now = trio.current_time()
             trace.cause = failure.cause
+            if now - trace.heard > SILENCE:
+                trace.mark(trace.heard, "silence")
             trace.mark(now, "failure", failure.cause.label)
             if self._tape:
                 self._tape.failed(failure)
@@ -217,7 +222,9 @@ class Exchange:
             now = trio.current_time()
             if now < self._head_due:
                 await trio.sleep_until(min(now + interval, self._head_due))
-            elif self._nudged:
+            elif held := self._turn.reply.take():
+                self._write(held, now)
+            elif self._nudges:
                 latest = self._turn.failure
                 return self._fail(
                     Failure(Cause.DEADLINE, latest.cause.phrase if latest else "it sent no content")
@@ -232,8 +239,9 @@ class Exchange:
             now = trio.current_time()
             if client.wire.backlog:
                 self._wrote = now
-                with suppress(OSError):  # the watchdog sees the hang-up
-                    client.wire.flush()
+                if not self._waiting_for_client:  # else the reader sends it, and sees the progress
+                    with suppress(OSError):  # the watchdog sees the hang-up
+                        client.wire.flush()
             elif now - self._spoke >= PULSE_SECONDS:
                 self._turn.reply.pulse()
                 self._pass_on(now)
@@ -261,7 +269,8 @@ class Exchange:
     # Writing. None of it waits, so a cancellation cannot fall inside a frame.
 
     def _pass_on(self, now: float) -> None:
-        if self._streaming and (data := self._turn.reply.take()):
+        flowing = self._streaming and (self._client.responded or self._nudges < LAST_NUDGE)
+        if flowing and (data := self._turn.reply.take()):
             self._spoke = now
             self._write(data, now)
 
@@ -286,6 +295,7 @@ class Exchange:
         if self._failure and self._failure.cause in (Cause.CLIENT_LEFT, Cause.BUG):
             failure = self._failure
         turn.end(failure)
+        trace.ended = trio.current_time()
         trace.usage, trace.restarted = turn.usage, turn.restarted
         if failure is None:
             trace.outcome = "recovered" if trace.cause else "clean"
@@ -298,9 +308,9 @@ class Exchange:
             trace.outcome = "client_left"
             client.wire.close()
         elif self._streaming and (client.responded or not failure):
-            self._write(turn.reply.take(), trio.current_time(), last=True)
+            self._write(turn.reply.take(), trace.ended, last=True)
         elif failure:
-            error = failure.as_http()
+            error = failure.as_http(renamed=turn.attempts.target.model != turn.request.fields.model)
             self._respond(error.status, error.body(), error.headers)
         else:
             self._respond(200, msgspec.json.encode(collect(turn.reply.take())), [])

@@ -124,7 +124,8 @@ class Failure(Exception):
         self.kind = Kind.OPTION if blames_option else cause.kind
         self.upstream = ""
 
-    def as_http(self) -> HttpError:
+    def as_http(self, *, renamed: bool = False) -> HttpError:
+        """`renamed`: the upstream was asked for another model than the client named."""
         cause = self.cause
         ours = f'streamkeel: upstream "{self.upstream}": {cause.phrase}'
         if self.detail and cause.kind in (Kind.REQUEST, Kind.SIGNATURE):
@@ -136,4 +137,6 @@ class Failure(Exception):
         if self.delay and not lasting:
             message += f" (it asks for a wait of {math.ceil(self.delay)} s)"
         retry_after = None if lasting else self.delay or 1
-        return HttpError(cause.status, message, retry_after=retry_after, fields=self.fields)
+        # On a 404 Claude Code hides the message and blames its own model, though the route is at fault.
+        status = 502 if renamed and cause is Cause.UNKNOWN_MODEL else cause.status
+        return HttpError(status, message, retry_after=retry_after, fields=self.fields)

@@ -32,5 +32,7 @@ class Trace(Struct):
 
     def mark(self, time: float, what: str, note: str = "") -> None:
         if len(self.marks) >= MAX_MARKS:
-            del self.marks[MAX_MARKS // 2]
+            # The start, the end and the failures say the most.
+            later = range(MAX_MARKS // 2, len(self.marks))
+            del self.marks[next((at for at in later if self.marks[at][1] != "failure"), later[0])]
         self.marks.append((time, what, note))

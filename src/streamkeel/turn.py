@@ -73,6 +73,7 @@ class Turn:
         dialect = DIALECTS[target.dialect]
         outbound = dialect.encode(self._ask)
         self._decoder = dialect.decoder(target.origin, self._id, outbound.tool_names)
+        self._decoder.expected = outbound.expected
         self._decoder.wrote_text = self.continues and bool(self._answer.text)
         self.continues, self.phase = False, "waiting"
         stops = request.fields.stop_sequences if target.dialect != "anthropic" else None
@@ -249,9 +250,9 @@ class Turn:
         if action is Action.DROP_THINKING:
             new = structs.replace(ask, old_thinking=False)
         else:
-            new = structs.replace(ask, rejected_option=ask.rejected_option or failure.detail)
+            new = structs.replace(ask, rejected_option=f"{ask.rejected_option or ''}\n{failure.detail}")
         encode = DIALECTS[ask.target.dialect].encode
-        before, after = (encode(structs.replace(a, messages=self._history(a))).body for a in (ask, new))
+        before, after = (encode(structs.replace(a, messages=self._history(a))) for a in (ask, new))
         self._ask = new
         return before != after
 

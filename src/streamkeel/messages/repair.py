@@ -24,29 +24,23 @@ NO_RESULT = "No result was recorded for this call. It may or may not have run."
 
 def repair(messages: list[Json], origin: str | None, *, native: bool) -> list[Json]:
     """Keep the thinking signed by `origin`, and if `native` Anthropic's own; none if `origin` is None."""
-    kept: list[Json] = []
-    dropped_reply = False
+    mended: list[Json] = []
     for message in _without_nudges(messages):
         if message["role"] == "assistant":
-            blocks = _mend_reply(blocks_of(message["content"]), origin, native)
-            if blocks:
-                kept.append(_with(message, blocks))
-            dropped_reply = not blocks
-            continue
-        if message["role"] == "user":
-            if dropped_reply and kept and kept[-1]["role"] == "system":
-                # Only an assistant turn may follow a system message.
-                kept.append({"role": "assistant", "content": [text("(no reply)")]})
-            dropped_reply = False
+            message = _with(message, _mend_reply(blocks_of(message["content"]), origin, native))
+        elif message["role"] == "user":
             message = _with(message, _without_blanks(blocks_of(message["content"])) or [text("(empty)")])
-        kept.append(message)
-    return list(_paired(kept))
+        mended.append(message)
+    return _without_empty_replies(_paired(mended))
 
 
-def is_nudged(messages: list[Json]) -> bool:
-    """Whether the request ends with one of our cut replies and only the client's automatic nudge."""
-    spoken = [message for message in messages if message["role"] != "system"]
-    return len(spoken) > 1 and _after_nudge(*spoken[-2:]) == []
+def count_nudges(messages: list[Json]) -> int:
+    """How many of our cut replies, each with only the client's automatic nudge, end the request."""
+    spoken = (message for message in reversed(messages) if message["role"] != "system")
+    count = 0
+    while _after_nudge(message=next(spoken, {}), reply=next(spoken, {})) == []:
+        count += 1
+    return count
 
 
 def text(words: str) -> Json:
@@ -144,6 +138,21 @@ def _without_blanks(blocks: list[Json]) -> list[Json]:
     if any(b["type"] == "text" and b["text"] and not b["text"].isspace() for b in blocks):
         return [b for b in blocks if b["type"] != "text" or b["text"]]
     return [b for b in blocks if b["type"] != "text"]
+
+
+def _without_empty_replies(messages: Iterator[Json]) -> list[Json]:
+    kept: list[Json] = []
+    dropped = False
+    for message in messages:
+        if message["role"] == "user" and dropped and kept and kept[-1]["role"] == "system":
+            # Only an assistant turn may follow a system message.
+            kept.append({"role": "assistant", "content": [text("(no reply)")]})
+        if message["role"] != "system":
+            dropped = not message["content"]
+            if dropped:
+                continue
+        kept.append(message)
+    return kept
 
 
 def _paired(messages: list[Json]) -> Iterator[Json]:

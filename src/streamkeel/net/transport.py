@@ -106,6 +106,10 @@ class _Body(httpx.AsyncByteStream):
         if self._complete and not self._parser.should_keep_alive():
             self._wire.close()
 
+    def on_message_begin(self) -> None:
+        if self._complete:
+            raise httpx.RemoteProtocolError("a second response")  # stops the parser
+
     async def read_head(self) -> None:
         size = 0
         while not self.status:

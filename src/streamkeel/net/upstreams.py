@@ -123,13 +123,18 @@ class Upstreams:
         idle = self._idle.setdefault(provider.base_url, [])
         transport = idle.pop()[1] if idle else self._transport(url)
         try:
-            return Response(await transport.handle_async_request(request), transport, idle, secrets)
+            response = await transport.handle_async_request(request)
         except BaseException as error:
             with trio.CancelScope(shield=True):
                 await transport.aclose()
             if isinstance(error, httpx.TransportError):
                 raise _failure(error) from None
+            if type(error).__module__.startswith("socksio"):  # httpx lets these through unwrapped
+                raise Failure(Cause.UNREACHABLE, "the proxy does not speak SOCKS5") from None
             raise
+        if response.status_code == 401 and provider.settings.kind == "vertex":
+            self.forget_logins()  # the token was revoked before its time
+        return Response(response, transport, idle, secrets)
 
     def forget_logins(self) -> None:
         self._logins.clear()

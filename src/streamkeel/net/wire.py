@@ -109,6 +109,7 @@ class Wire:
             return 0
 
     def close(self) -> None:
+        self.backlog = None
         if self.socket.fileno() >= 0:
             notify_closing(self.socket)
             self.socket.close()

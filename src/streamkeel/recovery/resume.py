@@ -10,6 +10,7 @@ from streamkeel.messages.request import blocks_of
 ASKED_OVERLAP = 60  # characters that the model is asked to repeat
 LEAST_OVERLAP = 20  # characters that it must repeat
 LONGEST_OVERLAP = 2000
+_LONGEST_WORD = 40
 _UNSPACED_OVERLAP = 8  # for a prefill in a script that has no spaces
 GO_ON = (
     "Your reply was cut off by a network fault. Go on with it to its end, including any tool call that "
@@ -69,23 +70,31 @@ def by_prefill(messages: list[Json], old: str) -> tuple[list[Json], Splice] | No
     # If the answer also begins that way, a restart could not be told from a continuation.
     if not kept or not expected or old.lstrip().startswith(expected):
         return None
-    return _with_reply(messages, kept), Splice(old, [first_word(old), len(old) - len(expected)])
+    starts = [first_word(old), len(old) - len(expected)]
+    if old.count(expected, -LONGEST_OVERLAP) == 1:  # then a longer repeat cannot be taken for this one
+        starts += _provable_starts(old)
+    return _with_reply(messages, kept), Splice(old, sorted(starts))
 
 
 def by_asking(messages: list[Json], old: str) -> tuple[list[Json], Splice] | None:
     """None if the text repeats itself so much that no overlap could prove where the model is."""
+    if not (starts := _provable_starts(old)):
+        return None
+    asked = max(min(starts[-1], len(old) - ASKED_OVERLAP), starts[0])
+    # Begin with a whole word, in a script that has words.
+    nearby = range(asked, max(asked - _LONGEST_WORD, starts[0] - 1), -1)
+    asked = next((at for at in nearby if at == 0 or old[at - 1].isspace()), asked)
+    go_on = {"role": "user", "content": [text(GO_ON + old[asked:].lstrip())]}
+    return [*_with_reply(messages, old), go_on], Splice(old, [first_word(old), *starts])
+
+
+def _provable_starts(old: str) -> range:
+    """Where a repeat may begin: the text from there to the end is long enough, and stands only there."""
     earliest = max(len(old) - LONGEST_OVERLAP, first_word(old))
     latest = max(len(old.rstrip()) - LEAST_OVERLAP, first_word(old))
-    while latest >= earliest and (old.find(old[latest:]) < latest or old[latest].isspace()):
+    while latest >= earliest and (old[latest].isspace() or old.find(old[latest:]) < latest):
         latest -= 1
-    if latest < earliest:
-        return None
-    asked = max(min(latest, len(old) - ASKED_OVERLAP), earliest)
-    asked = (
-        max(old.rfind(" ", earliest, asked), old.rfind("\n", earliest, asked), asked - 40, earliest - 1) + 1
-    )
-    go_on = {"role": "user", "content": [text(GO_ON + old[asked:].lstrip())]}
-    return [*_with_reply(messages, old), go_on], Splice(old, [first_word(old), *range(earliest, latest + 1)])
+    return range(earliest, latest + 1)
 
 
 def in_smaller_steps(messages: list[Json]) -> list[Json]:

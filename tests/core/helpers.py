@@ -1,0 +1,60 @@
+"""Short names for scripts, so that a test reads: send this, cut here, expect that."""
+
+from streamkeel import settings
+from streamkeel.config import Config
+from streamkeel.lab.faults import paced
+from streamkeel.lab.frames import frames
+from streamkeel.lab.model import rest_of, words_of
+from streamkeel.lab.rig import config_for, open_rig
+from streamkeel.lab.upstream import Play, in_turn, json_play
+
+DIALECTS = ["gemini", "anthropic", "openai"]
+NO_RECOVERY = "[recovery]\nattempts = 0\n"
+_ENDING_FRAMES = {"gemini": 1, "anthropic": 3, "openai": 3}
+
+
+def says(*items, every=0):
+    return lambda request: Play(paced(frames(request.dialect, items), every))
+
+
+def cut_after(*items, ending="reset", silence=0):
+    """The items, but not the frames that would end their block and the reply."""
+
+    def script(request):
+        sent = frames(request.dialect, items)[: -_ENDING_FRAMES[request.dialect]] if items else []
+        return Play([*sent, silence], ending)
+
+    return script
+
+
+def goes_on_with(answer, *then):
+    return lambda request: says(*words_of(rest_of(answer, request)), *then)(request)
+
+
+def error(status, message="no", headers=None, **fields):
+    return json_play(status, {"error": {"message": message, **fields}}, headers)
+
+
+def gateway(dialect, *plays, more="", model=""):
+    return open_rig(config_for(dialect, more, model=model), in_turn(*plays))
+
+
+def two_targets(first, second, more="", kinds=("gemini", "gemini")):
+    text = f"""
+        upstreams.first = {{ kind = "{kinds[0]}", base_url = "http://first.localhost" }}
+        upstreams.second = {{ kind = "{kinds[1]}", base_url = "http://second.localhost" }}
+        routes = [{{ match = "*", targets = ["first/a", "second/b"] }}]
+        {more}
+    """
+    scripts = {"first.localhost": in_turn(*first), "second.localhost": in_turn(*second)}
+    return open_rig(
+        Config(settings.parse(text), {}), lambda request: scripts[request.headers["host"]](request)
+    )
+
+
+def hosts(rig):
+    return [request.headers["host"].partition(".")[0] for request in rig.upstream.requests]
+
+
+def kinds(seen):
+    return [block["type"] for block in seen.blocks]

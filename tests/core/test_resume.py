@@ -1,0 +1,176 @@
+"""Text is never silently repeated, dropped or garbled."""
+
+import json
+
+import pytest
+from core.helpers import DIALECTS, cut_after, error, gateway, goes_on_with, kinds, says
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamkeel.contract import violations
+from streamkeel.lab.client import question
+from streamkeel.lab.faults import Fault, broken, paced
+from streamkeel.lab.frames import Call, Think, frames
+from streamkeel.lab.model import rest_of, turns, words_of
+from streamkeel.lab.rig import at_once
+from streamkeel.lab.upstream import Play
+from streamkeel.messages import marks
+
+ANSWER = "A keel keeps a boat upright.  See:\n\n```python\ndef keel():\n    return '船の竜骨'\n```\n\nIt also stops leeway."
+OTHER = "Boats have keels for two reasons, both of them good."
+SEAM = f"\n\n{marks.SEAM}\n\n"
+PREFILL = '[[models]]\nmatch = "*"\nprefill = true\n'
+every_dialect = pytest.mark.parametrize("dialect", DIALECTS)
+either_way = pytest.mark.parametrize("more", ["", PREFILL], ids=["asked", "prefill"])
+
+
+@every_dialect
+@either_way
+@pytest.mark.parametrize("model", [goes_on_with(ANSWER), says(*words_of(ANSWER))], ids=["obeys", "restarts"])
+async def test_a_cut_at_any_character_is_seamless(dialect, more, model, autojump_clock):
+    for at in range(1, len(ANSWER) + 1):
+        async with gateway(dialect, cut_after(ANSWER[:at]), model, more=more) as rig:
+            seen = await rig.send(question())
+        assert (seen.text, kinds(seen), seen.stop_reason) == (ANSWER, ["text"], "end_turn"), at
+
+
+@every_dialect
+@pytest.mark.parametrize("stream", [True, False])
+async def test_ten_minutes_over_a_link_that_is_cut_every_hundred_seconds(dialect, stream, autojump_clock):
+    answer = " ".join(f"word{n}" for n in range(600))
+
+    def link(request):
+        sent = frames(dialect, [Think("hm"), *words_of(rest_of(answer, request))])
+        return Play(paced(sent[:100], 1), "reset" if len(sent) > 100 else "clean")
+
+    async with gateway(dialect, link) as rig:
+        seen = await rig.send(question(stream=stream))
+    assert seen.text == answer and kinds(seen) == ["thinking", "text"] and seen.end_time > 600
+    assert violations(seen, model="claude-test") == [] and rig.trace.outcome == "recovered"
+
+
+async def test_a_prefill_ends_before_the_last_whole_word(autojump_clock):
+    async with gateway("openai", cut_after("the quick brown fo"), says("  brown fox"), more=PREFILL) as rig:
+        seen = await rig.send(question())
+    assert (
+        turns(rig.upstream.requests[1])[-1] == ("assistant", "the quick")
+        and seen.text == "the quick brown fox"
+    )
+
+
+@either_way
+@pytest.mark.parametrize("wrong", [ANSWER[50:], "Sure! " + ANSWER[20:], ANSWER[:30], OTHER])
+async def test_what_does_not_overlap_gives_a_visible_restart(more, wrong, autojump_clock):
+    async with gateway("gemini", cut_after(ANSWER[:45]), says(wrong), says(OTHER), more=more) as rig:
+        seen = await rig.send(question())
+    assert [block["text"] for block in seen.blocks] == [ANSWER[:45] + SEAM, OTHER]
+    assert rig.upstream.requests[2].body["contents"] == rig.upstream.requests[0].body["contents"]
+
+
+async def test_a_model_that_repeats_more_than_the_prefill_left_out_is_joined_too(autojump_clock):
+    async with gateway("gemini", cut_after(ANSWER[:90]), says(ANSWER[40:]), more=PREFILL) as rig:
+        assert (await rig.send(question())).text == ANSWER
+
+
+async def test_a_collected_reply_restarts_with_no_seam(autojump_clock):
+    async with gateway("gemini", cut_after(ANSWER[:45]), says(OTHER)) as rig:
+        assert (await rig.send(question(stream=False))).text == OTHER
+
+
+async def test_only_one_restart_a_request(autojump_clock):
+    async with gateway(
+        "gemini", cut_after("First try"), says("no"), cut_after("Second try"), says("no")
+    ) as rig:
+        seen = await rig.send(question())
+    assert seen.text.count(marks.SEAM) == 1 and seen.text.endswith("was lost; this reply is incomplete]")
+
+
+async def test_a_model_that_only_echoes_does_not_pass_half_an_answer_off_as_whole(autojump_clock):
+    async with gateway("gemini", cut_after(ANSWER[:90]), goes_on_with(ANSWER[:90]), says(ANSWER)) as rig:
+        assert (await rig.send(question())).text == ANSWER
+
+
+@pytest.mark.parametrize("again", [says(), goes_on_with(ANSWER)])
+async def test_after_geminis_stop_and_a_reset_a_resume_that_adds_nothing_confirms_the_end(
+    again, autojump_clock
+):
+    async with gateway("gemini", Play(frames("gemini", [ANSWER]), "reset"), again) as rig:
+        seen = await rig.send(question())
+    assert (seen.text, seen.stop_reason, len(rig.upstream.requests)) == (ANSWER, "end_turn", 2)
+
+
+async def test_a_rejected_prefill_falls_back_to_the_original_request(autojump_clock):
+    async with gateway("gemini", cut_after(ANSWER[:45]), error(400), says(ANSWER), more=PREFILL) as rig:
+        assert (await rig.send(question())).text == ANSWER
+
+
+@pytest.mark.parametrize("dialect", ["gemini", "anthropic"])
+async def test_thinking_of_a_resumed_attempt_is_marked_as_ours(dialect, autojump_clock):
+    again = goes_on_with(ANSWER, Think("then"), Call("Read", {}))
+    async with gateway(dialect, cut_after(ANSWER[:45]), again) as rig:
+        seen = await rig.send(question())
+    assert kinds(seen) == ["text", "thinking", "tool_use"] and seen.blocks[1]["signature"] == marks.OURS
+
+
+BOUND = {"output_config": {"format": {"type": "json_schema", "schema": {"type": "object"}}}}
+
+
+@every_dialect
+async def test_a_reply_bound_to_a_schema_is_valid_or_reported_as_failed(dialect, autojump_clock):
+    cut, more = cut_after('{"title": "Ke'), '[recovery]\nstop_reason = "end_turn"'
+    async with gateway(dialect, cut, says('{"title": "Keels"}')) as rig:
+        assert json.loads((await rig.send(question(**BOUND))).text) == {"title": "Keels"}
+    async with gateway(dialect, cut, says('{"title": "Boats"}')) as rig:
+        assert json.loads((await rig.send(question(**BOUND, stream=False))).text) == {"title": "Boats"}
+    for plays in ([cut, says('{"title": "Boats"}')], [says('{"title": "Ke')]):
+        async with gateway(dialect, *plays, more=more) as rig:
+            seen = await rig.send(question(**BOUND))
+        assert seen.stop_reason == "max_tokens" and "incomplete" in seen.text and marks.SEAM not in seen.text
+
+
+# Few distinct words, so that texts repeat themselves and overlaps are ambiguous.
+texts = st.lists(
+    st.sampled_from(["a ", "the ", "keel", "\n", "  ", "```\n", "竜骨", "la la la la "]), max_size=80
+)
+schedules = st.lists(
+    st.tuples(st.sampled_from(["obeys", "restarts", "rewords"]), st.sampled_from(Fault), st.floats(0, 1.3)),
+    min_size=1,
+    max_size=8,
+)
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(DIALECTS), texts, schedules, st.booleans(), st.booleans(), st.integers(0, 4))
+def test_the_right_text_once_or_a_marked_restart_or_the_terminal_sequence(
+    dialect, words, schedule, prefill, stream, attempts
+):
+    answers = ["One: " + "".join(words) + "end", "Other: " + "".join(reversed(words)) + "fin"]
+    progress = []  # how much the client had when each upstream request arrived
+
+    def script(request):
+        manner, fault, share = schedule[min(len(progress), len(schedule) - 1)]
+        progress.append(next((text for role, text in turns(request) if role == "assistant"), ""))
+        current = next(answer for answer in answers if answer.startswith(progress[-1]))
+        other = answers[current is answers[0]]
+        text = {"obeys": rest_of(current, request), "restarts": current, "rewords": other}[manner]
+        sent = frames(dialect, words_of(text))
+        return Play(sent) if share > 1 else broken(dialect, sent, fault, int(share * sum(map(len, sent))))
+
+    async def run():
+        more = f"{PREFILL * prefill}[recovery]\nattempts = {attempts}\n[timeouts]\nidle = 5"
+        async with gateway(dialect, script, more=more) as rig:
+            return await rig.send(question(stream=stream))
+
+    seen = at_once(run)
+    assert violations(seen, model="claude-test") == []
+    *abandoned, final = seen.text.split(SEAM)
+    assert len(abandoned) <= 1
+    for text in (*abandoned, marks.without_notice(final)):
+        assert any(answer.startswith(text) for answer in answers)
+    if seen.stop_reason == "end_turn":
+        assert final in answers
+    else:
+        assert seen.status >= 500 or final != marks.without_notice(final)
+    if stream:
+        gains = len(words_of("".join(abandoned))) + len(words_of(marks.without_notice(final)))
+        assert len(progress) <= 1 + attempts * (1 + gains)
