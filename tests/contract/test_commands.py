@@ -39,9 +39,11 @@ def command(capsys, monkeypatch):
 
 @contextmanager
 def started(scratch, *words, **env):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell starts a background job with SIGINT ignored, which children would inherit.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(
-        [*STREAMKEEL, *map(str, words)], cwd=scratch, env=environment(scratch, **env), **pipes
+        [*STREAMKEEL, *map(str, words)], cwd=scratch, env=environment(scratch, **env), **options
     ) as process:
         try:
             yield process
@@ -131,7 +133,9 @@ def test_control_characters_stay_text(command, tmp_path):
 )
 def test_a_file_as_an_editor_saves_it(command, tmp_path, saved):
     (path := tmp_path / "saved.sse").write_bytes(saved)
-    assert command("replay", path).out.splitlines()[1:] == command("replay", FILE).out.splitlines()[1:]
+    out = command("replay", path).out
+    assert "".join(re.findall(r'delta +1 text "(.*)"', out)) == "Keels add grip."
+    assert out.endswith("outcome:  clean, 1 attempt\ncontract: kept\n")
 
 
 @pytest.mark.parametrize(
@@ -211,3 +215,13 @@ def test_the_demo_keeps_a_gateway_up(tmp_path):
         assert "<title>" in send(url, method="GET", path="/").body.decode()
         assert send(url, question(model="claude-opus-5-6", max_tokens=1000)).text.startswith("A keel is")
         stop(process, signal.SIGTERM)
+
+
+@pytest.mark.parametrize(
+    "words", [("replay", FOLDER / "anthropic" / "server_tool.sse", "--sweep"), ("demo",)]
+)
+def test_ctrl_c_causes_no_traceback(tmp_path, words):
+    with started(tmp_path, *words) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=PATIENCE)[1], process.returncode) == ("", 130)

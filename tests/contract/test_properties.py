@@ -150,3 +150,18 @@ def test_chunking_never_changes_the_result(dialect, data):
     assert gist_of(at_once(lambda: replay.judge(in_pieces))) == gist_of(
         at_once(lambda: replay.judge(at_one_go))
     )
+
+
+@pytest.mark.parametrize("block", ["text", "thinking", "redacted_thinking", "tool_use", "server_tool_use"])
+@pytest.mark.parametrize("delta", ["text", "thinking", "signature", "input_json", "citations"])
+def test_a_delta_that_does_not_fit_its_block_is_not_relayed(block, delta):
+    """Generated sequences reach most of these pairs too rarely."""
+    piece = {"partial_json" if delta == "input_json" else delta: "{}"}
+    events = [
+        {"type": "content_block_start", "content_block": {"type": block, "id": "t", "name": "Read"}},
+        {"type": "content_block_delta", "delta": {"type": f"{delta}_delta", **piece}},
+        {"type": "content_block_stop"},
+    ]
+    start, *rest = frames("anthropic", ["Hi"])
+    odd = [f"data: {json.dumps({**event, 'index': 0})}\n\n".encode() for event in events]
+    assert at_once(Replay("anthropic", b"".join([start, *odd, *rest])).run).violations == []

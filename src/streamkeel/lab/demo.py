@@ -10,7 +10,7 @@ from streamkeel import contract
 from streamkeel.lab import demo_traffic
 from streamkeel.lab.client import Seen, question
 from streamkeel.lab.demo_scenes import ANSWER, SCENES, Scene
-from streamkeel.lab.demo_stage import ask, gateway_at, listening, port_number, run_until_stopped
+from streamkeel.lab.demo_stage import ask, gateway_at, listening, plain_errors, port_number, run_until_stopped
 from streamkeel.lab.rig import config_for
 from streamkeel.lab.upstream import ScriptedUpstream, in_turn
 
@@ -35,11 +35,15 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--serve", action="store_true", help="keep a gateway up with traffic, for its page")
     parser.add_argument("--port", type=port_number, help="with --serve (default: a free one)")
     arguments = parser.parse_args(argv)
-    if arguments.serve:
-        return run_until_stopped(lambda: demo_traffic.serve(arguments.port or 0))
-    if arguments.port is not None:
+    if arguments.port is not None and not arguments.serve:
         parser.error("--port needs --serve")
+    with plain_errors():
+        if arguments.serve:
+            return run_until_stopped(lambda: demo_traffic.serve(arguments.port or 0))
+        return _compare()
 
+
+def _compare() -> int:
     print("A scripted upstream breaks each stream twice, on real loopback sockets: once")
     print("straight to a client, and once through streamkeel. The client asks only once.", flush=True)
     runs = trio.run(_play_all)

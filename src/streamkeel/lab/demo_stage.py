@@ -3,8 +3,8 @@
 import argparse
 import signal
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from urllib.parse import urlsplit
 
 import trio
@@ -24,6 +24,18 @@ def port_number(text: str) -> int:
     return int(text)
 
 
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Nurseries wrap errors in groups, in which the command line would not see the ones that it reports."""
+    try:
+        yield
+    except* (SettingsError, KeyboardInterrupt, BrokenPipeError) as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from None
+
+
 def run_until_stopped(serve: Callable[[], Awaitable[None]]) -> int:
     """Ctrl-C and SIGTERM are how a server is meant to end, so they give status 0."""
 
@@ -34,13 +46,7 @@ def run_until_stopped(serve: Callable[[], Awaitable[None]]) -> int:
                 await anext(signals)
                 nursery.cancel_scope.cancel()
 
-    try:
-        trio.run(run)
-    except* SettingsError as group:  # the port is taken; the command line reports it, once unwrapped
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        raise error from None
+    trio.run(run)
     return 0
 
 

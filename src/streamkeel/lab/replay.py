@@ -6,14 +6,13 @@ import signal
 import sys
 from collections import Counter
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import get_args
 
 import trio
 
 from streamkeel.config import DialectName
-from streamkeel.lab.demo_stage import listening, port_number, run_until_stopped
+from streamkeel.lab.demo_stage import listening, plain_errors, port_number, run_until_stopped
 from streamkeel.lab.faults import Fault
 from streamkeel.lab.replay_run import Replay, detect_dialect
 from streamkeel.lab.replay_view import client_view, show, verdict
@@ -35,13 +34,15 @@ def main(argv: list[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if path.suffix == ".jsonl":
-            recordings = import_module("streamkeel.lab.recording_replay")
-            return int(recordings.main(path, real_time=arguments.real_time))
-        return _replay_stream(path, arguments)
-    except* BrokenPipeError:  # as under `| head`
+        with plain_errors():
+            if path.suffix == ".jsonl":
+                from streamkeel.lab import recording_replay
+
+                return recording_replay.main(path, real_time=arguments.real_time)
+            return _replay_stream(path, arguments)
+    except BrokenPipeError:  # as under `| head`
         sys.stdout = None  # or Python would try to flush it at exit
-    return 128 + signal.SIGPIPE
+        return 128 + signal.SIGPIPE
 
 
 def _arguments(argv: list[str]) -> argparse.Namespace:
