@@ -9,10 +9,11 @@ import trio
 
 from streamkeel import contract
 from streamkeel.exchange import HEAD_SECONDS, NUDGED_HEAD_SECONDS
+from streamkeel.failure import Json
 from streamkeel.lab.recording_run import Rerun, rerun
 from streamkeel.lab.replay_view import client_view, show, verdict
 from streamkeel.lab.rig import at_once
-from streamkeel.messages.repair import is_nudged
+from streamkeel.messages.repair import count_nudges
 from streamkeel.messages.request import blocks_of
 from streamkeel.observe import recording as lines
 from streamkeel.observe.summary import PHRASES
@@ -86,7 +87,7 @@ def differences(recording: lines.Recording, result: Rerun) -> Iterator[str]:
 def violations(recording: lines.Recording, result: Rerun, slack: float = 0) -> list[contract.Violation]:
     request, header = recording.asked.request(), recording.header
     messages = request.body["messages"]
-    last = next((message for message in reversed(messages) if message["role"] != "system"), {})
+    last: Json = next((message for message in reversed(messages) if message["role"] != "system"), {})
     after_results = any(block["type"] == "tool_result" for block in blocks_of(last.get("content")))
     return contract.violations(
         result.seen,
@@ -94,7 +95,7 @@ def violations(recording: lines.Recording, result: Rerun, slack: float = 0) -> l
         keepalive=header.timeouts.keepalive,
         may_be_empty=after_results and any(target.dialect == "anthropic" for target in header.targets),
         slack=slack,
-        head_within=NUDGED_HEAD_SECONDS if is_nudged(messages) else HEAD_SECONDS,
+        head_within=NUDGED_HEAD_SECONDS if count_nudges(messages) else HEAD_SECONDS,
     )
 
 

@@ -96,6 +96,7 @@ class _Player(Upstreams):
         self.targets: list[str] = []
         self._start = trio.current_time()
         self._total = recording.header.timeouts.total
+        self._whole = recording.end.outcome in ("clean", "recovered") and not recording.end.truncated
         self._attempts: list[list[lines.Step]] = []
         for step in recording.steps:
             if isinstance(step, lines.Attempt):
@@ -137,7 +138,9 @@ class _Player(Upstreams):
                 if step.clean:
                     return
                 raise httpx.ReadError("as recorded")
-        await trio.sleep_forever()
+        # A body's end is not recorded if the reply was already whole. Any other was still open.
+        if not (self._whole and steps is self._attempts[-1]):
+            await trio.sleep_forever()
 
     def attempt(self, target: Target) -> None:
         self.targets.append(target.name)

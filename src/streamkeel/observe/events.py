@@ -7,6 +7,7 @@ import trio
 from trio_websocket import ConnectionClosed, wrap_server_stream
 from wsproto.utilities import ProtocolError
 
+from streamkeel.failure import HttpError
 from streamkeel.server.connection import Connection
 
 SUBPROTOCOL = "streamkeel"
@@ -39,6 +40,8 @@ async def serve_viewer(client: Connection, snapshot: Callable[[], bytes | None])
         pass  # the viewer does not speak WebSocket properly
     finally:
         client.wire.backlog = None  # nothing is owed to a viewer
+    if not client.responded:
+        raise HttpError(400, "streamkeel: the WebSocket handshake is not valid")
 
 
 class _Stream(trio.abc.Stream):

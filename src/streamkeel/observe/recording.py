@@ -32,13 +32,26 @@ class Line(Struct, tag_field="type", omit_defaults=True):
     pass
 
 
+# The settings' own tables refuse an unknown key. A recording may come from a release that had others.
+class RecordedUpstream(Upstream, frozen=True, forbid_unknown_fields=False, omit_defaults=True):
+    pass
+
+
+class RecordedRecovery(Recovery, frozen=True, forbid_unknown_fields=False):
+    pass
+
+
+class RecordedTimeouts(Timeouts, frozen=True, forbid_unknown_fields=False):
+    pass
+
+
 class RecordedTarget(Struct):
     upstream: str
     model: str
     dialect: DialectName
     origin: str
     base_url: str
-    settings: Upstream
+    settings: RecordedUpstream
     facts: Facts
 
 
@@ -46,8 +59,8 @@ class Header(Line, tag="streamkeel-recording"):
     version: int
     id: Label
     started: str
-    recovery: Recovery
-    timeouts: Timeouts
+    recovery: RecordedRecovery
+    timeouts: RecordedTimeouts
     targets: Annotated[list[RecordedTarget], Meta(min_length=1)]
     one_try: bool
 
@@ -171,6 +184,8 @@ def raw_headers(headers: TextHeaders) -> Headers:
 
 def _decode(number: int, line: bytes, shape: type[T]) -> T:
     try:
-        return msgspec.json.decode(line, type=shape)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        return msgspec.json.decode(line.decode(), type=shape)
+    except UnicodeError:
+        raise RecordingError(f"line {number}: it is not UTF-8 text") from None
+    except (msgspec.DecodeError, RecursionError) as error:
         raise RecordingError(f"line {number}: {error}") from None

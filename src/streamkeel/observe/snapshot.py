@@ -8,7 +8,7 @@ import msgspec
 import trio
 
 from streamkeel.config import Config
-from streamkeel.failure import Json
+from streamkeel.failure import Json, Kind
 from streamkeel.observe.monitor import Monitor
 from streamkeel.observe.summary import LONGEST_NAME, PHRASES, TOKEN_FIELDS, summarize, upstream_of
 from streamkeel.recovery.attempts import DOUBT, Health
@@ -18,6 +18,7 @@ LIVE_ROWS = 30
 RECENT_ROWS = 30
 COOLDOWN_ROWS = 5  # of each upstream
 FRESH_SECONDS = 0.5
+_NOT_ITS_FAULT = (Kind.REQUEST, Kind.SIGNATURE, Kind.FINAL)  # these say nothing of an upstream's health
 
 
 class Snapshots:
@@ -72,12 +73,15 @@ class Snapshots:
             for target, c in reversed(self._health.cooldowns.items())
             if upstream_of(target) == name and now < c.until + DOUBT
         )
-        latest = next((t for t in reversed(self._monitor.recent) if upstream_of(t.target) == name), None)
+        telling = (
+            t for t in reversed(self._monitor.recent) if not (t.cause and t.cause.kind in _NOT_ITS_FAULT)
+        )
+        latest = next((t for t in telling if upstream_of(t.target) == name), None)
         return {
             "name": name,
             "kind": config.providers[name].settings.kind,
             "open": sum(count for target, count in open_on.items() if upstream_of(target) == name),
-            "latest": latest.outcome if latest else None,
+            "failing": latest is not None and latest.outcome in ("cut", "refused"),
             "cooldowns": list(islice(cooldowns, COOLDOWN_ROWS)),
             **self._totals(name),
         }

@@ -20,6 +20,7 @@ from streamkeel.trace import Trace
 _STEP_BYTES = 150  # what Python spends on a step, beside its data
 # Clients insist on some key, so people give a word. One that goes nowhere is a secret only if it is long.
 _SHORTEST_UNUSED_KEY = 16
+_UPSTREAM_SETTINGS = ("kind", "pass_client_credentials", "max_tokens_field", "location")
 
 
 class MemoryTape:
@@ -86,8 +87,8 @@ class MemoryTape:
             lines.VERSION,
             trace.id,
             datetime.fromtimestamp(self.started, UTC).isoformat(timespec="milliseconds"),
-            settings.recovery,
-            settings.timeouts,
+            lines.RecordedRecovery(**structs.asdict(settings.recovery)),
+            lines.RecordedTimeouts(**structs.asdict(settings.timeouts)),
             [_recorded(target, masks) for target in self._targets],
             self._one_try,
         )
@@ -120,9 +121,8 @@ class MemoryTape:
 
 def _recorded(target: Target, masks: Masks) -> lines.RecordedTarget:
     provider = target.provider
-    settings = structs.replace(
-        provider.settings, base_url=None, api_key_env=None, api_key_file=None, credentials_file=None
-    )
+    given = structs.asdict(provider.settings)
+    settings = lines.RecordedUpstream(**{name: given[name] for name in _UPSTREAM_SETTINGS})
     name, model, url = map(masks.text, (provider.name, target.model, provider.base_url))
     return lines.RecordedTarget(name, model, target.dialect, target.origin, url, settings, target.facts)
 

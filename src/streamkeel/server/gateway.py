@@ -1,5 +1,6 @@
 """The gateway's paths, and the little state that outlives a request."""
 
+import errno
 import os
 import socket
 from collections.abc import Awaitable, Callable
@@ -26,6 +27,8 @@ from streamkeel.turn import Turn
 
 if TYPE_CHECKING:
     from streamkeel.observe.recorder import Recorder
+
+_NO_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 
 
 class Endpoint(NamedTuple):
@@ -70,7 +73,9 @@ class Gateway:
         self.health = Health()
         self.monitor = Monitor()
         self.page = Page(self.monitor, self.health, lambda: self.config)
-        self.recorder: Recorder | None = None  # made, and imported, for the first request that is recorded
+        self.recorder: Recorder | None = None  # made, and imported, only once the settings ask for it
+        if config.settings.recording:
+            self._recorder()
         self.open_requests = 0
         self.buffered_bytes = 0
         self.new_id: Callable[[], str] = lambda: os.urandom(10).hex()
@@ -94,14 +99,15 @@ class Gateway:
                 await self._admit(client, config).serve(client, config)
             except HttpError as error:
                 client.refuse(error)
-        except OSError:
-            pass  # the client left
+        except OSError as error:  # the client left, unless it was we who could not open a file
+            if error.errno in _NO_DESCRIPTORS:
+                _apologize(client, 503, "the gateway is out of file descriptors")
         except Exception as error:
             log_bug(error, "-")
-            _apologize(client, Cause.BUG)
+            _apologize(client, 500, Cause.BUG.phrase)
         except trio.Cancelled:
             if client.method:
-                _apologize(client, Cause.SHUTDOWN)
+                _apologize(client, 503, Cause.SHUTDOWN.phrase)
             raise
         finally:
             try:
@@ -198,15 +204,16 @@ class Gateway:
         client.respond(200, body, [], metrics.CONTENT_TYPE)
 
 
-def _apologize(client: Connection, cause: Cause) -> None:
+def _apologize(client: Connection, status: int, problem: str) -> None:
     if not client.responded:
         with suppress(OSError):
-            client.refuse(HttpError(cause.status, f"streamkeel: {cause.phrase}", retry_after=1))
+            client.refuse(HttpError(status, f"streamkeel: {problem}", retry_after=1))
 
 
-def _interruption(error: BaseException) -> tuple[Outcome, Cause, int]:
+def _interruption(error: BaseException) -> tuple[Outcome, Cause | None, int]:
     if isinstance(error, OSError):
-        return "client_left", Cause.CLIENT_LEFT, 0
+        ours = error.errno in _NO_DESCRIPTORS
+        return ("refused", None, 503) if ours else ("client_left", Cause.CLIENT_LEFT, 0)
     cause = Cause.BUG if isinstance(error, Exception) else Cause.SHUTDOWN
     return "refused", cause, cause.status
 

@@ -1,7 +1,7 @@
 // Draws each snapshot. Text from the gateway goes in through textContent only, and the CSP enforces that.
 
 import { openFeed } from "./feed.js";
-import { scaleOf, stepsOf } from "./timeline.js";
+import { liveScale, stepsOf } from "./timeline.js";
 
 const OUTCOMES = { clean: "clean", recovered: "recovered", cut: "cut", refused: "refused", client_left: "client left" };
 const LINKS = {
@@ -25,7 +25,7 @@ function duration(seconds) {
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 59.95) return `${seconds.toFixed(1)} s`;
   const whole = Math.round(seconds);
-  return `${Math.floor(whole / 60)} min ${whole % 60} s`;
+  return `${Math.floor(whole / 60)} min${whole % 60 ? ` ${whole % 60} s` : ""}`;
 }
 
 function element(tag, className, text = "") {
@@ -56,10 +56,10 @@ function list(parent, template, items, keyOf, draw) {
 }
 
 function drawTotals({ open, live, outcomes, tokens }) {
-  const mending = live.filter((request) => request.cause).length;
-  const more = mending === live.length && open > mending ? " or more" : "";
+  const troubled = live.filter((request) => request.cause).length;
+  const more = troubled === live.length && open > troubled ? " or more" : "";
   write($("#open"), count(open));
-  write($("#open-note"), mending ? `${mending}${more} being mended` : open ? "none in trouble" : "idle");
+  write($("#open-note"), troubled ? `${troubled}${more} met a failure` : open ? "none in trouble" : "idle");
   write($("#ended"), count(sum(Object.values(outcomes))));
   const shares = [];
   const counts = Object.entries(OUTCOMES).map(([outcome, name]) => {
@@ -77,10 +77,10 @@ function drawTotals({ open, live, outcomes, tokens }) {
   write($("#tokens-cached"), `${compact(tokens.cache_read_tokens)} read from a cache`);
 }
 
-function healthOf({ cooldowns, outcomes, open, latest }) {
+function healthOf({ cooldowns, outcomes, open, failing }) {
   if (cooldowns.some((cooldown) => cooldown.seconds > 0)) return ["cut", "cooling down"];
   if (cooldowns.length) return ["refused", "in doubt"];
-  if (latest === "cut" || latest === "refused") return ["refused", "last one failed"];
+  if (failing) return ["refused", "last one failed"];
   if (outcomes.clean || outcomes.recovered) return ["clean", "healthy"];
   return ["client_left", open ? "in use" : "no reply yet"];
 }
@@ -119,7 +119,7 @@ function drawRequest(node, request) {
     request.restarted && "answer restarted",
   ];
   write($(".why", node), why.filter(Boolean).join(" · "));
-  drawTimeline($(".timeline", node), steps, scaleOf(request));
+  drawTimeline($(".timeline", node), steps, request.outcome ? Math.max(request.seconds, 1) : liveScale(shown.live));
   drawDetails(node);
 }
 

@@ -44,8 +44,8 @@ export function stepsOf(request, snapshot) {
   return steps;
 }
 
-// The seconds that the whole track stands for. A live one keeps room to grow into.
-export function scaleOf(request) {
-  if (request.outcome) return Math.max(request.seconds, 0.001);
-  return 10 * 2 ** Math.max(Math.ceil(Math.log2(request.seconds / 9.5)), 0);
+// The seconds that a whole track stands for. Live requests share one scale, with room to grow into.
+export function liveScale(live) {
+  const longest = Math.max(0, ...live.map((request) => request.seconds));
+  return [15, 30, 60, 120, 300, 600, 1800, 3600].find((scale) => scale > longest) ?? longest;
 }
