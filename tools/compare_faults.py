@@ -172,8 +172,9 @@ async def measure(case, name, dialect, version):
         got = verdict(case, outcome, claude.folder / "runs.txt")
         print(f"{case.name} / {name} / {dialect}: {(outcome.answer or '')[:160]!r}", file=sys.stderr)
         ending = f"{got}, exit {outcome.status}"
-        passed_off = outcome.status == 0 and got != "whole"
-        return f"{f'**{ending}**' if passed_off else ending}, {len(scripted.requests)} req, {math.ceil(seconds)} s"
+        if outcome.status == 0 and got != "whole":
+            ending = f"**{ending}**"  # a failure passed off as success
+        return f"{ending}, {len(scripted.requests)} req, {math.ceil(seconds)} s"
 
 
 async def table(cases, version):
@@ -189,7 +190,7 @@ async def table(cases, version):
                 nursery.start_soon(fill, case, path)
                 await trio.sleep(START_GAP)
     rows = [
-        ["Fault", *(f"{name} ({dialect})" for name, dialect in PATHS)],
+        ["Fault", *(f"{name} ({dialect.title()})" for name, dialect in PATHS)],
         ["---"] * (1 + len(PATHS)),
         *([case.name, *(cells[case, path] for path in PATHS)] for case in cases),
     ]

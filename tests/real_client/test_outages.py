@@ -1,5 +1,7 @@
 """What a script that runs `claude -p` gets when the upstream fails: the whole answer, or the true cause."""
 
+from dataclasses import replace
+
 import pytest
 from real_client.provider import DIALECTS, Provider, Say, error
 
@@ -79,6 +81,14 @@ async def test_a_link_that_always_breaks_fails_with_its_cause(claude, through_us
         outcome = await claude.ask(url, "Count.", CLAUDE_CODE_MAX_RETRIES=str(RETRIES))
 
     assert outcome.status == 1 and "the upstream connection was lost" in outcome.answer
+
+
+async def test_a_long_rate_limit_does_not_make_the_client_quit(claude, through_us):
+    limited = replace(error("gemini", 429, "Slow down."), headers={"retry-after": "90"})
+    with through_us(Provider(limited, answer())) as url:
+        outcome = await claude.ask(url, "Count.")
+
+    assert (outcome.status, outcome.answer) == (0, ANSWER)
 
 
 @pytest.mark.parametrize(
