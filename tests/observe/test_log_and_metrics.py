@@ -87,6 +87,13 @@ async def test_our_own_refusals_name_their_cause(autojump_clock, log, body, head
     assert f"outcome=refused cause={cause} attempts=0 restarted=no status={status}" in line
 
 
+async def test_a_base_url_that_ends_in_v1_gets_a_status_whose_text_is_shown(autojump_clock):
+    async with open_rig(two_upstreams(), answer()) as rig:
+        seen = await rig.send(question(), path="/v1/v1/messages")
+        assert (await rig.send(question(), path="/v2/messages")).status == 404
+    assert seen.status == 400 and "must not end in /v1" in seen.json["error"]["message"]
+
+
 async def test_a_client_that_leaves_halfway_through_its_request(autojump_clock, log):
     async with open_rig(two_upstreams(), answer()) as rig:
         with trio.move_on_after(1):

@@ -134,8 +134,10 @@ class Gateway:
         if endpoint is None or endpoint.needs_key:
             guard.check_key(client, config.client_key)
         if endpoint is None:
-            hint = "; the base URL must not end in /v1" if client.path.startswith("/v1/v1/") else ""
-            raise HttpError(404, f"streamkeel: there is nothing at {client.path[:200]}{hint}")
+            problem = f"streamkeel: there is nothing at {client.path[:200]}"
+            if client.path.startswith("/v1/v1/"):  # not a 404, whose text Claude Code hides
+                raise HttpError(400, f"{problem}; the base URL must not end in /v1")
+            raise HttpError(404, problem)
         if endpoint.method != ("GET" if client.method == "HEAD" else client.method):
             error = HttpError(405, f"streamkeel: {client.path} takes {endpoint.method}")
             error.headers.append((b"allow", endpoint.method.encode()))
