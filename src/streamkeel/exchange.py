@@ -112,6 +112,7 @@ class Exchange:
                     await self._attempt()
                     if turn.finished:
                         return
+                    self._pass_on(trio.current_time())
                     await self._close_response()
                     continue
                 raise Failure(Cause.STALL)
@@ -120,8 +121,9 @@ class Exchange:
             if self._response:
                 failure.detail = self._response.redacted(failure.detail.encode()).decode()
                 failure.fields = failure.fields if self._response.status != 200 else None
-            await self._close_response()
             now = trio.current_time()
+            self._pass_on(now)
+            await self._close_response()
             trace.cause = failure.cause
             if now - trace.heard > SILENCE:
                 trace.mark(trace.heard, "silence")
@@ -140,7 +142,8 @@ class Exchange:
 
     async def _attempt(self) -> None:
         turn, trace, tape, wire = self._turn, self._trace, self._tape, self._client.wire
-        chunks = (await self._open()).chunks
+        response = await self._open()
+        chunks, in_one_read = response.chunks, response.has_arrived()
         while not (turn.finished or turn.continues):
             try:
                 data = await chunks.__anext__()
@@ -158,8 +161,9 @@ class Exchange:
             finally:
                 if turn.phase != self._phase:
                     self._enter(turn.phase, now)
+            if not in_one_read:  # which goes out in one write, with its ending
                 self._pass_on(now)
-            while wire.backlog and not turn.finished:
+            while wire.backlog:
                 await self._wait_for_client()
 
     async def _open(self) -> Response:

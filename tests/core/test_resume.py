@@ -16,7 +16,8 @@ from streamkeel.lab.rig import at_once
 from streamkeel.lab.upstream import Play
 from streamkeel.messages import marks
 
-ANSWER = "A keel keeps a boat upright.  See:\n\n```python\ndef keel():\n    return '船の竜骨'\n```\n\nIt also stops leeway."
+CODE = "```python\ndef keel():\n    return '船の竜骨'\n```"
+ANSWER = f"A keel keeps a boat upright.  See:\n\n{CODE}\n\nIt also stops leeway."
 OTHER = "Boats have keels for two reasons, both of them good."
 SEAM = f"\n\n{marks.SEAM}\n\n"
 PREFILL = '[[models]]\nmatch = "*"\nprefill = true\n'
@@ -83,6 +84,11 @@ async def test_only_one_restart_a_request(autojump_clock):
     ) as rig:
         seen = await rig.send(question())
     assert seen.text.count(marks.SEAM) == 1 and seen.text.endswith("was lost; this reply is incomplete]")
+
+
+async def test_a_model_that_copies_the_text_and_rounds_it_off_is_not_believed(autojump_clock):
+    async with gateway("gemini", cut_after(ANSWER[:18]), says(ANSWER[:18], "ring."), says(ANSWER)) as rig:
+        assert (await rig.send(question())).text == f"{ANSWER[:18]}ring.{SEAM}{ANSWER}"
 
 
 async def test_a_model_that_only_echoes_does_not_pass_half_an_answer_off_as_whole(autojump_clock):

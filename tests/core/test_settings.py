@@ -94,9 +94,11 @@ def test_a_bad_file_gets_an_error_that_names_the_cause_and_no_key(text, named):
 
 
 def test_the_docs_name_every_key_and_their_example_loads():
-    page = (Path(__file__).parents[2] / "docs" / "settings.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    page = (docs / "settings.md").read_text()
+    pages = page + (docs / "providers.md").read_text()
     for table in settings.Table.__subclasses__():
-        assert [key for key in table.__struct_fields__ if key not in page] == []
+        assert [key for key in table.__struct_fields__ if key not in pages] == []
     assert config(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1], GEMINI_API_KEY="k").targets(
         "claude-opus"
     )

@@ -132,6 +132,8 @@ class AnthropicDecoder(Decoder):
         field = _PIECES.get(_field(delta, "type", str))
         held = self._held.get(_field(frame, "index", int))
         if held is not None and field in (None, "partial_json"):
+            if kind == "citations_delta" or (field and held.start["type"] == "redacted_thinking"):
+                raise Failure(Cause.MALFORMED)
             if field:
                 held.arguments.append(_field(delta, field, str))
                 self._hold(len(held.arguments[-1]))

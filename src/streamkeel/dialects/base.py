@@ -162,6 +162,7 @@ class Decoder(ABC):
                     frame = data[0] if len(data) == 1 else b"\n".join(data)
                     data.clear()
                     if size > 8 or frame.strip():
+                        frame.decode()  # else a mangled key is skipped as unknown, with the text under it
                         self._frame(frame)
                 size = 0
             elif line[:5] == b"data:":

@@ -57,7 +57,7 @@ class DirectTransport(httpx.AsyncBaseTransport):
             await wire.drain()
         except OSError:
             wire.backlog = None  # the upstream may have said why before it closed
-        body = _Body(wire)
+        body = Body(wire)
         await body.read_head()
         return httpx.Response(body.status, headers=body.headers, stream=body)
 
@@ -77,7 +77,7 @@ class DirectTransport(httpx.AsyncBaseTransport):
             self._wire = None
 
 
-class _Body(httpx.AsyncByteStream):
+class Body(httpx.AsyncByteStream):
     """One response. The `on_` methods are httptools' callbacks."""
 
     def __init__(self, wire: Wire) -> None:
@@ -87,7 +87,7 @@ class _Body(httpx.AsyncByteStream):
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
-        self._complete = False
+        self.complete = False
         self._error: httpx.TransportError | None = None  # raised once the data before it is out
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -102,12 +102,12 @@ class _Body(httpx.AsyncByteStream):
             self.status = status
 
     def on_message_complete(self) -> None:
-        self._complete = bool(self.status)
-        if self._complete and not self._parser.should_keep_alive():
+        self.complete = bool(self.status)
+        if self.complete and not self._parser.should_keep_alive():
             self._wire.close()
 
     def on_message_begin(self) -> None:
-        if self._complete:
+        if self.complete:
             raise httpx.RemoteProtocolError("a second response")  # stops the parser
 
     async def read_head(self) -> None:
@@ -128,7 +128,7 @@ class _Body(httpx.AsyncByteStream):
     async def __anext__(self) -> bytes:
         pieces = self._pieces
         while not pieces:
-            if self._complete:
+            if self.complete:
                 raise StopAsyncIteration
             if self._error:
                 raise self._error
@@ -147,12 +147,12 @@ class _Body(httpx.AsyncByteStream):
             except (httptools.HttpParserError, httptools.HttpParserUpgrade):
                 self._error = httpx.RemoteProtocolError("the response is not valid HTTP/1.1")
         elif self.status and not any(n in (b"content-length", b"transfer-encoding") for n, _ in self.headers):
-            self._complete = True
+            self.complete = True
         else:
             self._error = httpx.ReadError("closed before the response was complete")
         self._wire.close()
 
     async def aclose(self) -> None:
         del self._parser  # it refers back to us, and would wait for the cycle collector
-        if not self._complete:
+        if not self.complete:
             self._wire.close()

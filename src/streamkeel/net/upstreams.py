@@ -16,7 +16,7 @@ from streamkeel.dialects.base import Outbound
 from streamkeel.dialects.errors import classify
 from streamkeel.failure import Cause, Failure, Headers
 from streamkeel.net.google_login import GoogleLogin
-from streamkeel.net.transport import CONNECT_TIMEOUT, SOCKET_OPTIONS, Dial, DirectTransport, dial_tcp
+from streamkeel.net.transport import CONNECT_TIMEOUT, SOCKET_OPTIONS, Body, Dial, DirectTransport, dial_tcp
 
 IDLE_SECONDS = 60
 MAX_IDLE_CONNECTIONS = 256  # to each upstream
@@ -50,6 +50,8 @@ class Response:
     async def read(self, seconds: float = _BODY_SECONDS) -> bytes:
         """The rest of a short body, or as much of it as comes."""
         body = b""
+        if self._ended:
+            return body
         with trio.move_on_after(seconds):
             try:
                 while len(body) < MAX_ERROR_BYTES and not self._ended:
@@ -59,6 +61,10 @@ class Response:
             except httpx.TransportError:
                 pass
         return body
+
+    def has_arrived(self) -> bool:
+        """Whether the end of the body is known to be here, so that reading on will not wait."""
+        return type(self.chunks) is Body and self.chunks.complete
 
     def ended(self) -> None:
         self._ended = True

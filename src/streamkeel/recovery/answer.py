@@ -1,11 +1,15 @@
 """The answer across attempts: what was delivered, how the next attempt goes on from it, and the join."""
 
+import re
 from enum import Enum
 
 from streamkeel.failure import Cause, Failure, Json
 from streamkeel.messages import marks
 from streamkeel.messages.events import Block, Content, Signed, is_thinking
 from streamkeel.recovery import resume
+
+_FURTHER_SENTENCE = re.compile(r"([.!?:]\s|[。！？\n])\s*\S")
+_LONGEST_SENTENCE = 300
 
 
 class Way(Enum):
@@ -33,7 +37,7 @@ class Answer:
         self._closed = False  # the upstream said that the text was whole
         self._stopped = False  # it even said that the reply was, but the end went unconfirmed
         self._complies = False  # the model has gone on when asked
-        self._repeated_all = False
+        self._copied: int | None = None  # the old text's length, if the model repeated all of it
 
     @property
     def text(self) -> str:
@@ -43,7 +47,7 @@ class Answer:
     def interrupted(self, *, text_ended: bool, stop_seen: bool) -> None:
         if self.grew:
             self._closed = self._stopped = False
-            self._complies |= self.way is Way.ASKED
+            self._complies |= self.way is Way.ASKED and self._copied is None
         if self.splice is None:
             self._closed |= text_ended
             self._stopped |= stop_seen
@@ -56,14 +60,14 @@ class Answer:
 
     def next_attempt(self, messages: list[Json], *, restart: bool, prefill: bool) -> list[Json]:
         """The history to send, so that the attempt's text joins this answer."""
-        self.grew = self.prompt_altered = self._repeated_all = False
-        self._waiting = []
+        self.grew = self.prompt_altered = False
+        self._waiting, self._copied = [], None
         self.way, self.splice = Way.FRESH, None
         if not (old := self.text):
             return messages
         if not restart and prefill and (plan := resume.by_prefill(messages, old)):
             self.way = Way.PREFILL
-        elif not restart and (plan := resume.by_asking(messages, old)):
+        elif not (restart or prefill) and (plan := resume.by_asking(messages, old)):
             self.way = Way.ASKED
         else:
             self.way, plan = Way.RESTART, (messages, resume.by_restart(old))
@@ -88,19 +92,26 @@ class Answer:
 
     def conclude(self, stop_reason: str) -> list[Content | Seam]:
         """The attempt ended well. Raises DIVERGED if that does not show the answer to be whole."""
-        if self.way is Way.FRESH or self.grew or stop_reason == "refusal":
+        if self.way is Way.FRESH or stop_reason == "refusal":
             return []
-        if self.way is not Way.RESTART and self._stopped and stop_reason == "end_turn":
+        if self.way is not Way.RESTART and self._stopped and stop_reason == "end_turn" and not self.grew:
             return []
         if self.splice is not None:
             if not "".join(self.splice.pieces).strip():
                 raise Failure(Cause.EMPTY if self.way is Way.RESTART else Cause.DIVERGED)
             return self._start_again()
-        # A model that only echoes the words it was given may have nothing to add, or may not have tried.
-        vouched = self._closed or self._complies or self._repeated_all
-        if self.way is Way.ASKED and stop_reason == "end_turn" and not vouched:
+        if self.way is Way.ASKED and stop_reason == "end_turn" and not self._went_on():
             raise Failure(Cause.DIVERGED)
         return []
+
+    def _went_on(self) -> bool:
+        """Asked to go on, a weak model copies what it is shown, at most ends the sentence, and stops."""
+        if self._complies or (self._closed and not self.grew):
+            return True
+        if self._copied is None:
+            return self.grew
+        added = self.text[self._copied :].strip()
+        return len(added) > _LONGEST_SENTENCE or _FURTHER_SENTENCE.search(added) is not None
 
     def _join(self, splice: resume.Splice, event: Content) -> list[Content | Seam]:
         if isinstance(event, Block) and not is_thinking(event):
@@ -117,7 +128,8 @@ class Answer:
         beyond = splice.feed(event)
         if beyond is None:
             return self._start_again() if splice.diverged else []
-        self._repeated_all = splice.start == resume.first_word(self.text)
+        if splice.start == resume.first_word(self.text):
+            self._copied = len(self.text)
         self.splice, self._waiting = None, []
         return self.admit(beyond) if beyond else []
 

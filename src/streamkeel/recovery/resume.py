@@ -64,11 +64,15 @@ def by_restart(old: str) -> Splice:
 
 def by_prefill(messages: list[Json], old: str) -> tuple[list[Json], Splice] | None:
     """Prefill all but the last whole word and any part of one: a prefill that ends in either misleads."""
-    last_words = re.search(r"(?<=\S)\s+\S+\s+\S*\Z", old[-80:])
-    kept = old[: len(old) - (len(last_words[0]) if last_words else min(_UNSPACED_OVERLAP, len(old)))].rstrip()
-    expected = old[len(kept) :].lstrip()
-    # If the answer also begins that way, a restart could not be told from a continuation.
-    if not kept or not expected or old.lstrip().startswith(expected):
+    tail = old[-_LONGEST_WORD * 4 :]
+    word_ends = [len(old) - len(tail) + word.end() for word in re.finditer(r"\S(?=\s)", tail)]
+    unspaced = [len(old) - _UNSPACED_OVERLAP] if len(old) > _LONGEST_WORD else []
+    for end in word_ends[-2::-1] or unspaced:
+        kept, expected = old[:end].rstrip(), old[end:].lstrip()
+        # If the answer also begins with these words, a restart could not be told from a continuation.
+        if kept and expected and not old.lstrip().startswith(expected):
+            break
+    else:
         return None
     starts = [first_word(old), len(old) - len(expected)]
     if old.count(expected, -LONGEST_OVERLAP) == 1:  # then a longer repeat cannot be taken for this one

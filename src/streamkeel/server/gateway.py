@@ -112,6 +112,8 @@ class Gateway:
         finally:
             try:
                 await client.close()
+            except Exception as error:
+                log_bug(error, "-")
             finally:
                 if self.recorder:
                     await self.recorder.finish(client)

@@ -1,0 +1,1 @@
+"""Tests against a real llama.cpp server on loopback: `python -m tools.llama`."""

@@ -1,0 +1,121 @@
+"""Stream a real model's answer through the gateway, cut it at many points, and judge each result."""
+
+import argparse
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+
+import anthropic
+
+from streamkeel.messages import marks
+from tools.bench.processes import HOST, free_port, scratch_home, serve
+
+from . import install
+from .relay import Relay, relay_to
+
+CONTEXT = 2048
+PROMPT = "In two or three sentences, what does the keel of a sailing boat do?"
+VERDICTS = ("seamless", "restarted", "ended as incomplete", "wrong")
+SETTINGS = """
+upstreams.llama = {{ kind = "{kind}", base_url = "http://127.0.0.1:{port}{path}" }}
+models = [{{ match = "*", prefill = {prefill}, thinking_levels = [] }}]
+"""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.llama", description=__doc__)
+    parser.add_argument("--server", type=Path, help="a llama-server program (default: install one)")
+    parser.add_argument("--model", type=Path, help=f"a GGUF file (default: convert {install.MODEL})")
+    parser.add_argument("--cuts", type=int, default=20)
+    arguments = parser.parse_args()
+    program, model = (
+        (arguments.server or install.server()).resolve(),
+        (arguments.model or install.model()).resolve(),
+    )
+    port = free_port()
+    command = [program, "-m", model, "--host", HOST, "--port", str(port), "-t", "1", "-c", str(CONTEXT)]
+    # A prefill read in one batch rounds differently from the same words written one by one, and the
+    # model would then go on in other words. One token a batch makes the uncut answer the only right one.
+    command += ["--ubatch-size", "1"]
+    wrong = 0
+    with (
+        scratch_home() as home,
+        serve([*command, "--no-cache-prompt"], home, port, "/health"),
+        relay_to(port) as relay,
+    ):
+        print(f"| Endpoint | Resume by | {' | '.join(VERDICTS)} | Overflow |\n|{'---|' * 7}")
+        for kind, prefill in product(("openai", "anthropic"), (True, False)):
+            with gateway(kind, relay.port, prefill) as client:
+                verdicts = Counter(cut_answers(client, relay, arguments.cuts))
+                overflow = overflow_message(client)
+            counts = " | ".join(str(verdicts[verdict]) for verdict in VERDICTS)
+            print(
+                f"| {kind} | {'prefill' if prefill else 'asking'} | {counts} | {overflow or 'wrong'} |",
+                flush=True,
+            )
+            wrong += verdicts["wrong"] + (not overflow)
+    return 1 if wrong else 0
+
+
+@contextmanager
+def gateway(kind: str, upstream_port: int, prefill: bool) -> Iterator[anthropic.Anthropic]:
+    with scratch_home() as home:
+        path, port = "/v1" if kind == "openai" else "", free_port()
+        text = SETTINGS.format(kind=kind, port=upstream_port, path=path, prefill=str(prefill).lower())
+        (home / "config.toml").write_text(text)
+        command = [sys.executable, "-m", "streamkeel", "serve", "--config", "config.toml"]
+        with serve([*command, "--listen", f"{HOST}:{port}"], home, port, "/healthz") as server:
+            yield anthropic.Anthropic(base_url=server.url, api_key="none", max_retries=0)
+
+
+def ask(client: anthropic.Anthropic, prompt: str = PROMPT) -> tuple[str, str]:
+    messages = [{"role": "user", "content": prompt}]
+    greedy = {"temperature": 0}  # so that an uncut answer is there to compare with
+    with client.messages.stream(
+        model="smol", max_tokens=1500, messages=messages, extra_body=greedy
+    ) as stream:
+        message = stream.get_final_message()
+    return "".join(block.text for block in message.content if block.type == "text"), message.stop_reason
+
+
+def cut_answers(client: anthropic.Anthropic, relay: Relay, cuts: int) -> Iterator[str]:
+    relay.arm(None)
+    whole, stop_reason = ask(client)
+    if stop_reason != "end_turn":
+        sys.exit(f"the uncut answer ended with {stop_reason}")
+    # From the first word to the last, so that every cut falls inside the text.
+    deltas = [found.end() for found in re.finditer(rb'"(content|text)":"[^"]', relay.received)]
+    for cut in range(cuts):
+        relay.arm(deltas[1] + (deltas[-1] - deltas[1]) * cut // cuts)
+        text, stop_reason = ask(client)
+        verdict = judge(text, stop_reason, whole) if relay.cut_at is None else "wrong"
+        if verdict == "wrong":
+            print(f"wanted {whole!r}\ngot    {text!r}", file=sys.stderr)
+        yield verdict
+
+
+def judge(text: str, stop_reason: str, whole: str) -> str:
+    _, seam, final = text.rpartition(f"\n\n{marks.SEAM}\n\n")
+    if (final, stop_reason) == (whole, "end_turn"):
+        return "restarted" if seam else "seamless"
+    kept = marks.without_notice(final)
+    truthful = kept != final and whole.startswith(kept) and stop_reason == "max_tokens"
+    return "ended as incomplete" if truthful else "wrong"
+
+
+def overflow_message(client: anthropic.Anthropic) -> str | None:
+    try:
+        ask(client, "keel " * CONTEXT * 2)
+    except anthropic.BadRequestError as error:
+        found = re.match(
+            rf"prompt is too long: \d+ tokens > {CONTEXT} maximum", error.body["error"]["message"]
+        )
+        return found and found[0]
+    return None
+
+
+sys.exit(main())
