@@ -1,0 +1,33 @@
+"""What the gateway loads on first use cannot be loaded while it is out of file descriptors."""
+
+import errno
+import sys
+from pathlib import Path
+
+import pytest
+
+from streamkeel import contract, observe
+from streamkeel.lab.rig import config_for, open_rig
+from streamkeel.lab.upstream import Play, in_turn
+
+
+def out_of_descriptors(*_):
+    raise OSError(errno.EMFILE, "Too many open files")
+
+
+class Unloadable:
+    find_spec = staticmethod(out_of_descriptors)
+
+
+@pytest.mark.parametrize("path", ["/", "/metrics", "/events"])
+async def test_the_client_is_told_to_retry(path, monkeypatch, autojump_clock):
+    async with open_rig(config_for("gemini"), in_turn(Play())) as rig:
+        with monkeypatch.context() as patch:
+            for name in ("metrics", "events"):
+                patch.delitem(sys.modules, f"streamkeel.observe.{name}", raising=False)
+                patch.delattr(observe, name, raising=False)
+            patch.setattr(sys, "meta_path", [Unloadable])
+            patch.setattr(Path, "read_bytes", out_of_descriptors)
+            seen = await rig.send(b"", {"upgrade": "websocket"}, "GET", path)
+    assert seen.status == 503 and "retry-after" in seen.headers
+    assert contract.violations(seen, model="") == []

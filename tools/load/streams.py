@@ -1,0 +1,91 @@
+"""Thousands of paced streams at once, a third of them broken."""
+
+import gc
+from collections import Counter
+from itertools import accumulate, pairwise
+from pathlib import Path
+
+import trio
+
+from streamkeel.exchange import HEAD_SECONDS
+from streamkeel.lab.client import Seen
+from streamkeel.settings import Timeouts
+
+from ..bench.processes import Server
+from . import stage
+from .case import Case
+
+WORST_GAP = 4
+RAMP_SECONDS = 20
+WORDS = 60  # one a second
+# A gap is measured when the client gets round to reading, so it is only known to within this.
+WORST_LAG = 0.5
+
+
+def check(count: int, seed: int, stall: float | None) -> list[str]:
+    cases = [Case.drawn(n, seed, hit=n % 3 == 0, words=WORDS, gap=1, stall=stall) for n in range(count)]
+    limit = RAMP_SECONDS + (stall or Timeouts().idle) + 5 * WORDS
+    with stage.gateway() as server:
+        gc.disable()  # a collection here would look like a gap there
+        replies, starts, lag = trio.run(_run, server, cases, limit)
+        gc.enable()
+        print(f"gateway: {server.cpu_seconds():.0f} s of CPU, {server.peak_kb() / 1024:.0f} MB at most")
+        print(f"it waited for a core for {_seconds_without_core(server):.1f} s")
+        problems = stage.logged_bugs(server)
+
+    outcomes: Counter[str] = Counter()
+    for case, seen in zip(cases, replies, strict=True):
+        found = case.problems(seen, must_be_whole=case.mendable)
+        problems += [f"{problem} | {case}" for problem in found]
+        outcomes[f"{'hit' if case.faults else 'spared'}, {'wrong' if found else case.outcome(seen)}"] += 1
+    timed = list(zip(starts, replies, strict=True))
+    edges = [
+        (at + t, step) for at, s in timed if s.status for t, step in ((s.head_time, 1), (s.end_time, -1))
+    ]
+    at_once = max(accumulate(step for _, step in sorted(edges)), default=0)
+    reads = Counter(int(at + time) for at, seen in timed for time, _ in seen.chunks)
+    rate = sum(reads[second] for second in range(RAMP_SECONDS, WORDS)) / (WORDS - RAMP_SECONDS)
+    gap, head = max(map(_worst_gap, replies)), max(seen.head_time for seen in replies)
+    print(f"open at once: {at_once}, with {rate:.0f} chunks a second")
+    print(f"replies: {dict(sorted(outcomes.items()))}")
+    print(f"worst gap: {gap:.2f} s; latest head: {head:.2f} s; the client's own worst lag: {lag:.2f} s")
+    failed = {
+        f"only {at_once} streams were open at once": at_once < count,
+        f"a stream was silent for more than {WORST_GAP} s": gap > WORST_GAP,
+        "a response head came late": head > HEAD_SECONDS + 1,
+        "the client lagged, so the gaps are not known; use a quieter machine": lag > WORST_LAG,
+    }
+    return problems + [problem for problem, found in failed.items() if found]
+
+
+async def _run(server: Server, cases: list[Case], limit: float) -> tuple[list[Seen], list[float], float]:
+    """Nothing is judged until all is over, so that the client stays light."""
+    replies, starts, lags = [Seen() for _ in cases], [], [0.0]
+
+    async def watch_own_lag() -> None:
+        while True:
+            await trio.sleep_until(due := trio.current_time() + 0.05)
+            lags.append(trio.current_time() - due)
+
+    began = trio.current_time()
+    async with trio.open_nursery() as outer:
+        outer.cancel_scope.deadline = began + limit
+        outer.start_soon(watch_own_lag)
+        async with trio.open_nursery() as streams:
+            for case, seen in zip(cases, replies, strict=True):
+                if (due := began + RAMP_SECONDS * case.number / len(cases)) > trio.current_time():
+                    await trio.sleep_until(due)
+                starts.append(trio.current_time() - began)
+                streams.start_soon(stage.ask, server, case.request(), seen)
+        outer.cancel_scope.cancel()
+    return replies, starts, max(lags)
+
+
+def _seconds_without_core(server: Server) -> float:
+    """If this is large, the gaps tell of the machine's other work."""
+    return int(Path(f"/proc/{server.pid}/schedstat").read_text().split()[1]) / 1e9
+
+
+def _worst_gap(seen: Seen) -> float:
+    times = [seen.head_time, *(time for time, _ in seen.chunks), seen.end_time]
+    return max(later - earlier for earlier, later in pairwise(times))

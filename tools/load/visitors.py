@@ -1,0 +1,170 @@
+"""The clients of the mixed load, well behaved or not. Each returns the problems that it saw."""
+
+import random
+import socket
+import struct
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import trio
+from trio_websocket import ConnectionRejected, open_websocket
+
+from streamkeel import contract
+from streamkeel.lab.client import Seen, read_response, request_bytes
+from streamkeel.net.wire import Wire
+
+from ..bench.processes import HOST, Server
+from . import stage
+from .case import ROUTES, TLS_ROUTE, Case
+
+PAGES = ("/", "/status.js", "/metrics", "/healthz", "/events", "/v1/models")
+COUNT_PATH = "/v1/messages/count_tokens"
+_UPGRADE = {
+    "connection": "upgrade",
+    "upgrade": "websocket",
+    "sec-websocket-version": "13",
+    "sec-websocket-key": "c2l4dGVlbiBieXRlcyEhIQ==",
+}
+VIEW = request_bytes(b"", _UPGRADE, "GET", "/events")
+MOST_ABANDONED = 1000
+
+
+def page(path: str) -> bytes:
+    return request_bytes(b"", method="GET", path=path)
+
+
+def error_problems(seen: Seen) -> list[str]:
+    return [str(violation) for violation in contract.violations(seen, model="", keepalive=None)]
+
+
+class Visitor:
+    def __init__(self, server: Server, number: int, seed: int, abandoned: list[socket.socket]) -> None:
+        self._server, self._number, self._seed, self._abandoned = server, number, seed, abandoned
+        self._chance = random.Random(f"visitor {seed} {number}")
+        self.outcome = ""
+
+    def choose(self) -> str:
+        return self._chance.choices(list(SHARES), list(SHARES.values()))[0]
+
+    async def streams(self, *, stream: bool = True) -> list[str]:
+        case = self._case(stream=stream, stall=0.5)
+        seen = await stage.ask(self._server, case.request())
+        # Other requests' faults cool the target, and then this one gets a single try.
+        problems = case.problems(seen, must_be_whole=not case.faults)
+        self.outcome = "wrong" if problems else case.outcome(seen)
+        return [f"{problem} | {case}" for problem in problems]
+
+    async def collects(self) -> list[str]:
+        return await self.streams(stream=False)
+
+    async def counts(self) -> list[str]:
+        seen = await stage.ask(self._server, self._case(faults=()).request(COUNT_PATH))
+        counted = seen.status == 200 and seen.json["input_tokens"] == self._number + 1
+        return [] if counted or "x-streamkeel-estimated" in seen.headers else ["a wrong token count"]
+
+    async def browses(self) -> list[str]:
+        seen = await stage.ask(self._server, page(self._chance.choice(PAGES)))
+        return [] if seen.status == 200 and seen.complete else error_problems(seen)
+
+    async def views(self) -> list[str]:
+        try:
+            async with open_websocket(HOST, self._server.port, "/events", use_ssl=False) as viewer:
+                return [] if (await viewer.get_message()).startswith("{") else ["a snapshot is not JSON"]
+        except ConnectionRejected as refusal:
+            self.outcome = f"HTTP {refusal.status_code}"
+            return [] if refusal.status_code == 503 else ["a viewer was refused"]
+
+    async def views_badly(self) -> list[str]:
+        async with self._rudely(VIEW) as wire:
+            await wire.receive()
+            wire.write(self._chance.randbytes(self._chance.randrange(40)))
+            await trio.sleep(self._chance.random() / 10)
+        return []
+
+    async def leaves_while_asking(self) -> list[str]:
+        request = self._any_request()
+        async with self._rudely(request[: self._chance.randint(0, len(request))]):
+            await trio.sleep(self._chance.choice([0, 0.01]))
+        return []
+
+    async def leaves_while_answered(self) -> list[str]:
+        """Also while the gateway connects, backs off, resumes, or waits on a stalled upstream."""
+        case = self._case(hit=self._chance.random() < 0.5, gap=0.05, stream=self._chance.random() < 0.8)
+        async with self._rudely(case.request()) as wire:
+            with trio.move_on_after(self._chance.choice([0.001, 0.1, 1.5]) * self._chance.random()):
+                await read_response(wire)
+        return []
+
+    async def stalls_while_asking(self) -> list[str]:
+        request = self._any_request()
+        async with self._rudely(request[: self._chance.randrange(len(request))]):
+            await trio.sleep(2)
+        return []
+
+    async def stalls_while_answered(self) -> list[str]:
+        """The reply is larger than the sockets' buffers."""
+        async with self._rudely(self._case(hit=False, words=60, padding=100_000).request()):
+            await trio.sleep(3)
+        return []
+
+    async def never_leaves(self) -> list[str]:
+        """The socket stays open and unread to the end, so the gateway must let go by itself."""
+        if len(self._abandoned) < MOST_ABANDONED:
+            requests = [b"", b"POST /v1/mess", VIEW, self._case(stall=0.5).request()]
+            self._abandoned.append(await stage.connect(self._server))
+            self._abandoned[-1].send(self._chance.choices(requests, [10, 10, 1, 10])[0])
+        return []
+
+    async def sends_garbage(self) -> list[str]:
+        chance = self._chance
+        request = bytearray(self._any_request().replace(b"case:", b"none:"))  # the provider must not read it
+        for _ in range(chance.randint(1, 4)):
+            request[chance.randrange(len(request))] = chance.randrange(256)
+        junk = chance.randbytes(chance.randint(1, 2000))
+        chunked = request_bytes(b"", {"transfer-encoding": "chunked"}) + junk
+        garbage = chance.choice(
+            [bytes(request), junk, request_bytes(junk), chunked, b"GET /" + b"a" * 70_000]
+        )
+        seen = Seen()
+        async with self._rudely(garbage) as wire:
+            with trio.move_on_after(0.5):  # what is left may be the start of a request
+                await read_response(wire, seen)
+        return error_problems(seen) if seen.status >= 400 and seen.complete else []
+
+    def _case(self, **fields) -> Case:
+        route = self._chance.choice([*ROUTES, TLS_ROUTE])
+        drawn = {"hit": self._chance.random() < 0.2, "words": 8, "route": route}
+        return Case.drawn(self._number, self._seed, **drawn | fields)
+
+    def _any_request(self) -> bytes:
+        case = self._case()
+        return self._chance.choice([case.request(), case.request(), case.request(COUNT_PATH), VIEW])
+
+    @asynccontextmanager
+    async def _rudely(self, request: bytes) -> AsyncIterator[Wire]:
+        """Sends `request`. At the end of the block it closes, or resets, whatever is under way."""
+        wire = Wire(await stage.connect(self._server))
+        try:
+            if self._chance.random() < 0.5:
+                wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            wire.write(request)
+            with suppress(OSError):
+                yield wire
+        finally:
+            wire.close()
+
+
+SHARES = {
+    "streams": 30,
+    "collects": 10,
+    "counts": 8,
+    "browses": 4,
+    "views": 1,
+    "views_badly": 1,
+    "leaves_while_asking": 12,
+    "leaves_while_answered": 16,
+    "stalls_while_asking": 2,
+    "stalls_while_answered": 0.1,
+    "never_leaves": 1,
+    "sends_garbage": 14.9,
+}
