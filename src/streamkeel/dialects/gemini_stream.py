@@ -118,6 +118,9 @@ class GeminiDecoder(Decoder):
         candidate = chunk.candidates[0]
         if candidate.content and candidate.content.parts:
             for part in candidate.content.parts:
+                if part.text and part.function_call:  # Google's parts hold only one, but a proxy's may not
+                    self._part(_Part(part.text, part.thought))
+                    part.text = None
                 if self.wrote_text and part.text and not part.thought:
                     self._events.append(part.text)
                     self._finish_reason = None  # an earlier STOP was not the end

@@ -161,6 +161,8 @@ class Conversation:
             parts = list(self._parts(blocks_of(message.get("content"))))
             if by_model and any(isinstance(part, Media | Result) for part in parts):
                 raise unsupported("an assistant message can hold only text, thinking and tool calls")
+            if message["role"] == "system" and any(isinstance(part, Result) for part in parts):
+                raise unsupported("a tool result belongs in a user message, not in a system message")
             if steps and steps[-1].by_model == by_model:
                 steps[-1].parts += parts
             elif parts:

@@ -1,0 +1,13 @@
+"""Client requests that the fuzzer found."""
+
+from streamkeel.lab.client import question
+from streamkeel.lab.rig import config_for, open_rig
+from streamkeel.lab.upstream import Play, in_turn
+
+
+async def test_a_tool_result_in_a_system_message_is_refused_by_name(autojump_clock):
+    result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": "Done."}
+    async with open_rig(config_for("gemini"), in_turn(Play())) as rig:
+        seen = await rig.send(question(messages=[{"role": "system", "content": [result]}]))
+    assert seen.status == 400
+    assert "belongs in a user message" in seen.json["error"]["message"]
