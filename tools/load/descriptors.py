@@ -22,7 +22,11 @@ def check(seed: int) -> list[str]:
     problems = []
     for part, *arguments in [*((_first_uses, spare) for spare in SPARE), (_crowd, seed)]:
         with stage.gateway() as server:
-            problems += trio.run(_then_service_resumes, part, server, *arguments) + stage.logged_bugs(server)
+            try:
+                problems += trio.run(_then_service_resumes, part, server, *arguments)
+            except* OSError as errors:
+                problems.append(f"the gateway is gone | {errors.exceptions[0]}")
+            problems += stage.logged_bugs(server)
     return problems
 
 

@@ -59,7 +59,7 @@ async def _phase(server: Server, numbers: range, seed: int, fresh: Reading) -> t
     waiting, began = iter(numbers), trio.current_time()
 
     async def client() -> None:
-        for number in waiting:
+        for number in waiting:  # shared, so each request has one client
             visitor = Visitor(server, number, seed, abandoned)
             kind = visitor.choose()
             try:
@@ -71,11 +71,11 @@ async def _phase(server: Server, numbers: range, seed: int, fresh: Reading) -> t
                 )
             visits[f"{kind} {visitor.outcome}".strip()] += 1
 
-    with trio.move_on_after(VISIT_SECONDS + len(numbers) / LEAST_RATE) as limit:
+    with trio.move_on_after(VISIT_SECONDS + len(numbers) / LEAST_RATE):
         async with trio.open_nursery() as nursery:
             for _ in range(CLIENTS):
                 nursery.start_soon(client)
-    if limit.cancelled_caught:
+    if visits.total() < len(numbers):
         problems.append("the requests did not end in time")
     print(f"{visits.total()} requests in {trio.current_time() - began:.0f} s: {dict(sorted(visits.items()))}")
 

@@ -7,13 +7,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import trio
-from trio_websocket import ConnectionRejected, open_websocket
 
 from streamkeel import contract
 from streamkeel.lab.client import Seen, read_response, request_bytes
 from streamkeel.net.wire import Wire
 
-from ..bench.processes import HOST, Server
+from ..bench.processes import Server
 from . import stage
 from .case import ROUTES, TLS_ROUTE, Case
 
@@ -26,6 +25,7 @@ _UPGRADE = {
     "sec-websocket-key": "c2l4dGVlbiBieXRlcyEhIQ==",
 }
 VIEW = request_bytes(b"", _UPGRADE, "GET", "/events")
+_CLOSE_FRAME = b"\x88\x80\0\0\0\0"
 MOST_ABANDONED = 1000
 
 
@@ -67,12 +67,14 @@ class Visitor:
         return [] if seen.status == 200 and seen.complete else error_problems(seen)
 
     async def views(self) -> list[str]:
-        try:
-            async with open_websocket(HOST, self._server.port, "/events", use_ssl=False) as viewer:
-                return [] if (await viewer.get_message()).startswith("{") else ["a snapshot is not JSON"]
-        except ConnectionRejected as refusal:
-            self.outcome = f"HTTP {refusal.status_code}"
-            return [] if refusal.status_code == 503 else ["a viewer was refused"]
+        received = b""
+        async with self._rudely(VIEW) as wire:
+            while b"{" not in received and (more := await wire.receive()):
+                received += more
+            wire.write(_CLOSE_FRAME)
+        self.outcome = f"HTTP {received[9:12].decode()}"
+        answered = self.outcome in ("HTTP 101", "HTTP 503") and b"{" in received
+        return [] if answered else ["a viewer got neither a snapshot nor a refusal"]
 
     async def views_badly(self) -> list[str]:
         async with self._rudely(VIEW) as wire:
@@ -129,7 +131,9 @@ class Visitor:
         async with self._rudely(garbage) as wire:
             with trio.move_on_after(0.5):  # what is left may be the start of a request
                 await read_response(wire, seen)
-        return error_problems(seen) if seen.status >= 400 and seen.complete else []
+        # A bad WebSocket handshake is refused in that protocol's own way.
+        judged = seen.status >= 400 and seen.complete and b"upgrade: websocket" not in garbage
+        return error_problems(seen) if judged else []
 
     def _case(self, **fields) -> Case:
         route = self._chance.choice([*ROUTES, TLS_ROUTE])
