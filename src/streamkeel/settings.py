@@ -55,6 +55,7 @@ class Model(Table, frozen=True):
     signed_calls: bool | None = None
     sampling: bool | None = None
     needs_reasoning: bool | None = None
+    continues: bool | None = None
 
 
 class Recovery(Table, frozen=True):

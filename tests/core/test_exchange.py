@@ -121,9 +121,9 @@ async def test_a_client_that_stops_reading_is_dropped_and_nothing_piles_up(autoj
 
 
 class SlowWire(Wire):
-    async def receive(self):
+    async def receive(self, *most):
         await trio.sleep(20)
-        return await super().receive()
+        return await super().receive(*most)
 
 
 async def test_a_slow_client_is_not_taken_for_a_silent_upstream(autojump_clock):

@@ -37,7 +37,7 @@ class Service:
     async def run(self) -> None:
         """Returns once stopped and drained."""
         _raise_file_limit()
-        gc.freeze()  # what is loaded now stays, so no collection need look at it again
+        _tune_memory()
         async with trio.open_nursery() as handlers:
             handlers.start_soon(self._gateway.upstreams.tend)
             async with trio.open_nursery() as accepting:
@@ -66,6 +66,15 @@ class Service:
             if not self._gateway.open_requests and trio.current_time() > grace_ends:
                 return
             await trio.sleep(_POLL_SECONDS)
+
+
+def _tune_memory() -> None:
+    gc.freeze()  # what is loaded now stays, so no collection need look at it again
+    # At the default of 700, each collection ages the open streams' objects, and soon all are scanned.
+    gc.set_threshold(10_000)
+    # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each copy
+    # of a large request is mapped afresh, and its page faults are a fifth of the request's cost.
+    bytes(2 * 2**20)
 
 
 def _raise_file_limit() -> None:

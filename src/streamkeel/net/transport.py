@@ -9,13 +9,12 @@ import ssl
 from collections.abc import Awaitable, Callable
 from typing import Self
 
-import h11
 import httptools
 import httpx
 import trio
 
 from streamkeel.failure import Headers
-from streamkeel.net.wire import Wire
+from streamkeel.net.wire import Wire, http_head
 
 Dial = Callable[[str, int], Awaitable[socket.socket]]
 MAX_HEAD_BYTES = 256 * 1024
@@ -51,9 +50,11 @@ class DirectTransport(httpx.AsyncBaseTransport):
             await self._connect(request.url)
         wire = self._wire
         assert wire and isinstance(request.stream, httpx.ByteStream)
-        head = h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
+        head = http_head(
+            b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path), request.headers.raw
+        )
         try:
-            wire.write(b"".join([h11.Connection(h11.CLIENT).send(head), *request.stream]))
+            wire.write(b"".join([head, *request.stream]))
             await wire.drain()
         except OSError:
             wire.backlog = None  # the upstream may have said why before it closed

@@ -11,8 +11,17 @@ from collections import deque
 
 from trio.lowlevel import notify_closing, wait_readable, wait_writable
 
+from streamkeel.failure import Headers
+
 READ_SIZE = 65_536
 _NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+def http_head(start_line: bytes, headers: Headers) -> bytes:
+    """h11 would check each header again, a sixth of a small request's work. All were parsed or are ours."""
+    head = b"\r\n".join([start_line, *map(b": ".join, headers), b"\r\n"])
+    assert head.count(b"\n") == head.count(b"\r") == len(headers) + 2
+    return head
 
 
 class Wire:
@@ -42,7 +51,7 @@ class Wire:
             except ssl.SSLWantWriteError:
                 await wait_writable(secure)
 
-    async def receive(self) -> bytes:
+    async def receive(self, most: int = READ_SIZE) -> bytes:
         """Empty at the end of the stream."""
         while True:
             if self._error:
@@ -51,7 +60,7 @@ class Wire:
                 return b""
             await wait_readable(self.socket)
             try:
-                data = self.socket.recv(READ_SIZE)
+                data = self.socket.recv(most)
             except _NOT_READY:
                 continue
             return self._with_further_records(data) if self._is_tls and data else data

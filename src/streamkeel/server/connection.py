@@ -1,4 +1,4 @@
-"""One client connection, which carries one request. h11 reads the request and writes the response head."""
+"""One client connection, which carries one request."""
 
 import socket
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import h11
 import trio
 
 from streamkeel.failure import Headers, HttpError
-from streamkeel.net.wire import Wire
+from streamkeel.net.wire import READ_SIZE, Wire, http_head
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_BODY_BYTES = 32 * 2**20
@@ -17,7 +17,8 @@ HEAD_SECONDS = 10
 BODY_SECONDS = 300
 SEND_SECONDS = 60  # for the client to take any more of a finished response
 CLOSE_SECONDS = 5
-_REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
+_BODY_READ_SIZE = 2**20
+_STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}".encode() for status in HTTPStatus}
 
 
 class Connection:
@@ -71,24 +72,23 @@ class Connection:
         if int(self.header(b"content-length") or 0) > MAX_BODY_BYTES:
             raise HttpError(413, too_large)
         if self._http.they_are_waiting_for_100_continue:
-            self.wire.write(
-                self._http.send(h11.InformationalResponse(status_code=100, headers=[], reason=b"Continue"))
-            )
+            self.wire.write(http_head(_STATUS_LINES[100], []))
         self.raw_head = b""
-        body = bytearray()
+        pieces: list[bytes] = []
+        size = 0
         deadline = trio.current_time() + BODY_SECONDS
         while not isinstance(event := self._next_event(), h11.EndOfMessage):
             if isinstance(event, h11.Data):
-                if len(body) + len(event.data) > MAX_BODY_BYTES:
+                if (size := size + len(event.data)) > MAX_BODY_BYTES:
                     raise HttpError(413, too_large)
                 reserve(len(event.data))
-                body += event.data
+                pieces.append(event.data)
                 continue
             with trio.move_on_at(deadline) as scope:
-                await self._receive()
+                await self._receive(_BODY_READ_SIZE)
             if scope.cancelled_caught:
                 raise HttpError(408, f"the request body took more than {BODY_SECONDS} s", retry_after=1)
-        return bytes(body)
+        return b"".join(pieces)
 
     def respond(
         self, status: int, body: bytes, headers: Headers, content_type: bytes = b"application/json"
@@ -102,7 +102,9 @@ class Connection:
 
     def start_stream(self, headers: Headers) -> None:
         unbuffered = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
-        self._head = self._encode_head(200, [(b"content-type", b"text/event-stream"), *unbuffered, *headers])
+        framing = [(b"transfer-encoding", b"chunked")] if self._chunked else []
+        own = [(b"content-type", b"text/event-stream"), *framing, *unbuffered]
+        self._head = self._encode_head(200, own + headers)
 
     def stream(self, data: bytes, *, last: bool = False) -> None:
         if self._chunked:
@@ -138,10 +140,8 @@ class Connection:
 
     def _encode_head(self, status: int, headers: Headers) -> bytes:
         self.responded = True
-        headers = [*headers, (b"connection", b"close")]
-        head = self._http.send(h11.Response(status_code=status, headers=headers, reason=_REASONS[status]))
         del self._http  # a stream may stay open for an hour
-        return head
+        return http_head(_STATUS_LINES[status], [*headers, (b"connection", b"close")])
 
     def _next_event(self) -> object:
         try:
@@ -153,8 +153,8 @@ class Connection:
                 error.error_status_hint, f"the request is not valid HTTP/1.1: {problem}"
             ) from None
 
-    async def _receive(self) -> bytes:
-        data = await self.wire.receive()
+    async def _receive(self, most: int = READ_SIZE) -> bytes:
+        data = await self.wire.receive(most)
         if not data:
             raise ConnectionAbortedError("the client left before its request was complete")
         self._http.receive_data(data)
