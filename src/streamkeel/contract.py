@@ -217,7 +217,7 @@ def _gather(body: bytes) -> Json:
             case {"type": "content_block_stop"}:
                 if "partial_json" in blocks[-1] or blocks[-1]["type"] == "tool_use":
                     # A call that closes with no JSON would run with no input.
-                    blocks[-1]["input"] = _object(blocks[-1].pop("partial_json", ""))
+                    blocks[-1]["input"] = _object(str(blocks[-1].pop("partial_json", "")))
             case {"type": "message_delta", "delta": dict(delta), "usage": {"output_tokens": int()}}:
                 message["stop_reason"] = delta.get("stop_reason")
                 message["usage"].update(event["usage"])

@@ -1,0 +1,42 @@
+"""Upstream streams that the fuzzer found."""
+
+import json
+
+import pytest
+
+from streamkeel.lab.frames import Call, frames
+from streamkeel.lab.replay_run import Replay
+from streamkeel.lab.upstream import Play
+
+
+@pytest.mark.parametrize(("dialect", "key"), [("gemini", b"text"), ("openai", b"content")])
+async def test_a_key_that_is_not_utf8_does_not_lose_its_text_unseen(dialect, key, autojump_clock):
+    first, second, *rest = frames(dialect, ["One", " two", " three."])
+    mangled = second.replace(key, key[:2] + b"\xff" + key[2:])
+    result = await Replay(dialect, b"".join([first, mangled, *rest])).run()
+    assert result.violations == []
+    assert result.seen.text.startswith("One\n\n[streamkeel: ")
+
+
+async def test_an_unknown_deltas_field_is_not_taken_for_a_calls_input(autojump_clock):
+    *opening, stop, delta, end = frames("anthropic", ["One."])
+    odd = {"type": "content_block_delta", "index": 0, "delta": {"type": "new_delta", "partial_json": '{"a":'}}
+    body = b"".join([*opening, f"data: {json.dumps(odd)}\n\n".encode(), stop, delta, end])
+    result = await Replay("anthropic", body).judge(Play([body]), stream=False)
+    assert result.violations == []
+    assert result.seen.text == "One."
+
+
+async def test_the_checker_bears_a_null_field_in_a_block(autojump_clock):
+    body = b"".join(frames("anthropic", ["One."])).replace(b'"text":""', b'"text":"","partial_json":null')
+    assert b"partial_json" in body
+    assert (await Replay("anthropic", body).run()).violations == []
+
+
+@pytest.mark.parametrize("before", [[], ["Checking."]])
+async def test_a_gemini_part_with_both_text_and_a_call_loses_neither(before, autojump_clock):
+    body = b"".join(frames("gemini", [*before, Call("read", {})]))
+    result = await Replay("gemini", body.replace(b'{"functionCall"', b'{"text":"Now.","functionCall"')).run()
+    assert result.violations == []
+    assert result.seen.text == "".join([*before, "Now."])
+    assert result.seen.blocks[-1]["name"] == "read"
