@@ -40,3 +40,19 @@ async def test_a_gemini_part_with_both_text_and_a_call_loses_neither(before, aut
     assert result.violations == []
     assert result.seen.text == "".join([*before, "Now."])
     assert result.seen.blocks[-1]["name"] == "read"
+
+
+async def test_an_error_inside_an_ordinary_anthropic_event_is_a_failure(autojump_clock):
+    body = b"".join(frames("anthropic", ["One."]))
+    failing = body.replace(b'{"type":"message_stop"', b'{"error":{"type":"api_error"},"type":"message_stop"')
+    result = await Replay("anthropic", failing).run()
+    assert result.violations == []
+    assert result.seen.text.startswith("One.\n\n[streamkeel: ")
+
+
+async def test_a_server_call_with_no_id_never_reaches_the_history(autojump_clock):
+    body = b"".join(frames("anthropic", ["One.", Call("web_search", {})]))
+    nameless = body.replace(b'"type":"tool_use","id":"call_1"', b'"type":"server_tool_use","id":{}')
+    result = await Replay("anthropic", nameless).run()
+    assert result.violations == []
+    assert [block["type"] for block in result.seen.blocks] == ["text"]

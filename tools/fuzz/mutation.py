@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-_JSON_LINE = re.compile(rb"(?m)^(?:data: ?)?([{\[][^\r\n]*)")
+_JSON_LINE = re.compile(rb"(?m)^(?:data: ?|streamkeel:1:[\w-]+:)?([{\[][^\r\n]*)")  # or a signature
 _ODD = [
     None,
     True,

@@ -93,7 +93,7 @@ def _requests() -> list[bytes]:
 
 
 def _signatures() -> list[bytes]:
-    details = '[{"type": "reasoning.encrypted", "data": "AAAA", "index": 0}]'
+    details = '{"details": [{"type": "reasoning.encrypted", "data": "AAAA"}], "call_extras": [{"a": 1}]}'
     origins = [oracles.target_for(dialect).origin for dialect in DIALECTS]
     replies = [oracles.reply_to(d, [body], len(body)) for d in DIALECTS for body in _fixtures(d)]
     texts = [block.get("signature") or block.get("id") for seen in replies for block in seen.blocks]

@@ -61,8 +61,10 @@ class AnthropicDecoder(Decoder):
     def _frame(self, data: bytes) -> None:
         frame = _read(data)
         kind = frame.get("type")
-        if self._stopped or kind == "ping":
+        if self._stopped:
             return
+        if kind == "error" or frame.get("error"):
+            raise classify(None, data)
         if kind == "content_block_delta":
             self._delta(frame)
         elif kind == "content_block_start":
@@ -83,8 +85,8 @@ class AnthropicDecoder(Decoder):
                 self.stop_seen = True
         elif kind == "message_stop":
             self._finish()
-        elif kind == "error" or "error" in frame:
-            raise classify(None, data)
+        elif kind == "ping":
+            pass
         elif isinstance(kind, str) and re.fullmatch(r"[\w.]+", kind, re.ASCII):
             self._events.append(Aside(frame))
         else:
@@ -119,6 +121,8 @@ class AnthropicDecoder(Decoder):
             if not (_field(block, "id", str) and _field(block, "name", str)):
                 raise Failure(Cause.BAD_CALL)
             self.in_call = True
+        elif kind == "server_tool_use":
+            _field(block, "id", str)  # or each later request that holds the block would be refused
         self._hold(64, output=False)
         self._held[index] = _Held(block)
 
