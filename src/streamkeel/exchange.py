@@ -124,7 +124,6 @@ class Exchange:
             now = trio.current_time()
             self._pass_on(now)
             await self._close_response()
-            trace.cause = failure.cause
             if now - trace.heard > SILENCE:
                 trace.mark(trace.heard, "silence")
             trace.mark(now, "failure", failure.cause.label)
@@ -135,8 +134,10 @@ class Exchange:
             head_held = self._streaming and not self._client.responded
             limit = min(self._head_due if head_held else math.inf, self._deadline)
             wait = turn.recover(failure, now, min(limit - now, PATIENCE_SECONDS), now - trace.heard)
+            failure = turn.attempts.failure or failure
+            trace.cause = failure.cause
             if wait is None:
-                return self._fail(turn.failure or failure)
+                return self._fail(failure)
             self._pass_on(now)
             await trio.sleep(wait)
 
@@ -175,7 +176,7 @@ class Exchange:
         if self._tape:
             self._tape.attempt(target)
         outbound = turn.begin_attempt()
-        trace.mark(now, "attempt", turn.way.value)
+        trace.mark(now, "attempt", turn.answer.way.value)
         self._enter("waiting", now)
         response = self._response = await self._upstreams.send(target.provider, outbound)
         if self._tape:
@@ -229,7 +230,7 @@ class Exchange:
             elif held := self._turn.reply.take():
                 self._write(held, now)
             elif self._nudges:
-                latest = self._turn.failure
+                latest = self._turn.attempts.failure
                 return self._fail(
                     Failure(Cause.DEADLINE, latest.cause.phrase if latest else "it sent no content")
                 )
@@ -247,7 +248,7 @@ class Exchange:
                     with suppress(OSError):  # the watchdog sees the hang-up
                         client.wire.flush()
             elif now - self._spoke >= PULSE_SECONDS:
-                self._turn.reply.pulse()
+                self._turn.reply.pulse(thinks=self._turn.request.thinks)
                 self._pass_on(now)
             else:
                 self._write(KEEPALIVE, now)
@@ -300,7 +301,7 @@ class Exchange:
             failure = self._failure
         turn.end(failure)
         trace.ended = trio.current_time()
-        trace.usage, trace.restarted = turn.usage, turn.restarted
+        trace.usage, trace.restarted = turn.usage, turn.answer.restarted
         if failure is None:
             trace.outcome = "recovered" if trace.cause else "clean"
         else:
@@ -311,7 +312,7 @@ class Exchange:
         if failure and failure.cause is Cause.CLIENT_LEFT:
             trace.outcome = "client_left"
             client.wire.close()
-        elif self._streaming and (client.responded or not failure):
+        elif self._streaming and (client.responded or not failure or turn.reply.called):
             self._write(turn.reply.take(), trace.ended, last=True)
         elif failure:
             error = failure.as_http(renamed=turn.attempts.target.model != turn.request.fields.model)

@@ -26,7 +26,7 @@ class Trace(Struct):
     ended: float | None = None
     outcome: Outcome | None = None
     status: int = 0
-    cause: Cause | None = None  # of the ending, or for a recovered request of its latest failure
+    cause: Cause | None = None  # of the ending, or of the failure that was recovered from
     restarted: bool = False  # the answer was given afresh after a seam
     usage: Json = {}
 

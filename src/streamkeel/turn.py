@@ -4,21 +4,19 @@ The exchange sends what `begin_attempt` returns, feeds in the response, and pass
 holds. A failed attempt raises `Failure`, and `recover` says whether another follows.
 """
 
-from itertools import groupby
+import math
 
-import msgspec
 from msgspec import structs
 
 from streamkeel.dialects import DIALECTS
-from streamkeel.dialects.base import Ask, Decoder, Outbound
+from streamkeel.dialects.base import Ask, Decoder, Outbound, is_json
 from streamkeel.failure import Cause, Failure, Json, Kind
-from streamkeel.messages.events import Aside, Block, Content, Event, Finished, Started, Thinking
+from streamkeel.messages.events import Aside, Block, Content, Event, Finished, Started, Thinking, merged
 from streamkeel.messages.limits import Limits
 from streamkeel.messages.repair import repair
 from streamkeel.messages.reply import Reply
 from streamkeel.messages.request import BYTES_PER_TOKEN, Request, blocks_of
-from streamkeel.recovery import resume
-from streamkeel.recovery.answer import Answer, Seam, Way
+from streamkeel.recovery.answer import Answer, Cut, Seam
 from streamkeel.recovery.attempts import Attempts
 from streamkeel.recovery.policy import POLICY, Action, Progress
 
@@ -34,14 +32,13 @@ class Turn:
         self.reply = Reply(request_id, request.fields.model)
         self.finished: Finished | None = None
         self.continues = False  # the upstream asked for a further request; this is no failure
-        self.failure: Failure | None = None  # the one to report, if no attempt succeeds
-        self.restarted = False
         self.phase = "waiting"
         self.usage: Json = {}
         self._id = request_id
         # Half a JSON document must never look like a finished one.
         self._cut_reason = cut_reason if request.schema is None else "max_tokens"
-        self._answer = Answer(may_restart=request.schema is None or not request.fields.stream)
+        # A stream shows one seam at most, and none inside JSON. A collected reply shows none at all.
+        self.answer = Answer(restarts=int(request.schema is None) if request.fields.stream else math.inf)
         self._ask = Ask(request, attempts.target, [], request.fields.max_tokens)
         self._decoder: Decoder | None = None
         self._limits: Limits | None = None
@@ -50,31 +47,26 @@ class Turn:
         self._restarting = False
         self._cut_calls = 0
 
-    @property
-    def way(self) -> Way:
-        return self._answer.way
-
     def begin_attempt(self) -> Outbound:
         request, target = self.request, self.attempts.target
         if not self.continues:
             ask = self._ask if self._ask.target is target else Ask(request, target, [], 0)
-            messages = self._answer.next_attempt(
+            messages = self.answer.next_attempt(
                 self._history(ask),
                 # Constrained decoding can only begin at the beginning.
                 restart=self._restarting or request.schema is not None,
                 prefill=target.facts.prefill and not (target.dialect == "anthropic" and request.thinks),
+                smaller_steps=self._cut_calls > 1,
             )
-            if self._cut_calls > 1:
-                messages = resume.in_smaller_steps(messages)
-                self._answer.prompt_altered = True
-            left = request.fields.max_tokens - self._output_tokens
-            self._ask = structs.replace(ask, messages=messages, max_tokens=left, continuation=None)
+            self._ask = structs.replace(
+                ask, messages=messages, max_tokens=self._tokens_left(), continuation=None
+            )
 
         dialect = DIALECTS[target.dialect]
         outbound = dialect.encode(self._ask)
         self._decoder = dialect.decoder(target.origin, self._id, outbound.tool_names)
         self._decoder.expected = outbound.expected
-        self._decoder.wrote_text = self.continues and bool(self._answer.text)
+        self._decoder.wrote_text = self.continues and bool(self.answer.text)
         self.continues, self.phase = False, "waiting"
         stops = request.fields.stop_sequences if target.dialect != "anthropic" else None
         if self._limits is None and (stops or outbound.unlimited):
@@ -93,30 +85,28 @@ class Turn:
 
     def recover(self, failure: Failure, now: float, patience: float, silence: float) -> float | None:
         """The wait before the next attempt, or None if the reply must end here."""
-        failure.upstream = self.attempts.target.provider.name
-        progress = self._interrupt(silence)
-        # The fault that began the trouble says more than a failed resume, or a fallback's bad key.
-        secondary = failure.kind is Kind.DIVERGED or (
-            failure.kind is Kind.TARGET and self.attempts.has_others
-        )
-        if not (secondary and self.failure and self.failure.kind is Kind.PASSING):
-            self.failure = failure
-        if self._output_tokens and self._output_tokens >= self.request.fields.max_tokens:
+        progress = self._interrupt(self._cut(failure, silence))
+        action = POLICY[failure.kind, progress]
+        # A resume that fails, or is rejected, says less than the fault which called for it.
+        blames_resume = self.answer.resumed and failure.cause.kind is Kind.REQUEST
+        self.attempts.note(failure, secondary=blames_resume or failure.kind is Kind.DIVERGED)
+        if self._output_tokens and self._tokens_left() <= 0:
             return None
 
-        action = POLICY[failure.kind, progress]
         if action in (Action.DROP_THINKING, Action.DROP_OPTIONS):
             if self._corrected(action, failure):
                 return 0
             action = POLICY[Kind.REQUEST, progress]
         if action is Action.RESTART:
-            if failure.kind is not Kind.DIVERGED and self.way not in (Way.PREFILL, Way.ASKED):
+            if failure.kind is not Kind.DIVERGED and not self.answer.resumed:
                 return None  # it was the client's own request that was rejected
             # Once the one seam is used, another resume is likelier to join than a restart.
-            self._restarting = self._answer.may_restart or failure.kind is not Kind.DIVERGED
+            self._restarting = bool(self.answer.restarts) or failure.kind is not Kind.DIVERGED
         elif action is Action.CALL_AGAIN:
             self._cut_calls += 1
-        return None if action is Action.END else self.attempts.next(failure, now, patience)
+        elif action is Action.END:
+            return None
+        return self.attempts.next(failure, now, patience, leave=action is Action.FAIL_OVER)
 
     def end(self, failure: Failure | None) -> None:
         """Write the last frames: the upstream's own ending, or else the terminal sequence."""
@@ -129,6 +119,7 @@ class Turn:
             self.reply.cut(failure.cause, self._cut_reason, self.usage)
         else:
             assert self.finished
+            self.attempts.progressed()
             self.reply.finish(self.finished.stop_reason, self.usage, self.finished.frame)
 
     def _history(self, ask: Ask) -> list[Json]:
@@ -136,11 +127,11 @@ class Turn:
         return repair(self.request.body["messages"], origin, native=ask.target.dialect == "anthropic")
 
     def _handle(self, events: list[Event]) -> None:
-        for event in events if len(events) == 1 else _merged(events):
+        for event in events if len(events) == 1 else merged(events):
             if isinstance(event, str):
                 self._characters += len(event)
                 self.phase = "text"
-                self._deliver(self._answer.admit(event))
+                self._deliver(self.answer.admit(event))
             elif isinstance(event, Failure):
                 raise event
             elif isinstance(event, Finished):
@@ -155,7 +146,7 @@ class Turn:
                     self.phase = "thinking"
                 elif isinstance(event, Block) and event.start["type"].endswith("tool_use"):
                     self.phase = "call"
-                self._deliver(self._answer.admit(event))
+                self._deliver(self.answer.admit(event))
             if self.finished or self.continues:
                 return
 
@@ -178,7 +169,7 @@ class Turn:
 
     def _abandon_text(self) -> None:
         self._flush_limits()
-        self._restarting, self.restarted = False, True
+        self._restarting = False
         if self.request.fields.stream:
             self.reply.seam()
         else:  # the client has seen nothing yet
@@ -201,20 +192,19 @@ class Turn:
                 self.continues = True
                 return
         if not self.reply.irrevocable:
-            self._deliver(self._answer.conclude(reason))
+            self._deliver(self.answer.conclude(reason))
         if self.finished:
             return
         if reason == "tool_use" and not self.reply.called:
             raise Failure(Cause.BAD_CALL)
-        if not (self.reply.answered or self._answer.text.strip() or self._may_be_empty(reason)):
+        if not (self.reply.answered or self.answer.text.strip() or self._may_be_empty(reason)):
             overflowed = reason == "model_context_window_exceeded"
             raise Failure(Cause.TOO_LONG, "prompt is too long") if overflowed else Failure(Cause.EMPTY)
         if reason == "end_turn" and self.reply.called:
             finished = Finished("tool_use", finished.frame)
-        elif reason == "end_turn" and self.request.schema is not None and not _is_json(self._answer.text):
+        elif reason == "end_turn" and self.request.schema is not None and not is_json(self.answer.text):
             raise Failure(Cause.BAD_JSON)
         self.finished = finished
-        self.attempts.progressed()
 
     def _may_be_empty(self, stop_reason: str) -> bool:
         if stop_reason != "end_turn" or self._ask.target.dialect != "anthropic":
@@ -222,27 +212,39 @@ class Turn:
         last = next((m for m in reversed(self._ask.messages) if m["role"] != "system"), {})
         return any(block["type"] == "tool_result" for block in blocks_of(last.get("content")))
 
-    def _interrupt(self, silence: float) -> Progress:
+    def _cut(self, failure: Failure, silence: float) -> Cut:
+        decoder = self._decoder
+        if decoder is None or failure.kind is Kind.DIVERGED:
+            return Cut.IN_TEXT
+        if decoder.in_call:
+            return Cut.IN_CALL
+        if decoder.stop_seen:
+            return Cut.AFTER_STOP
+        hides_calls = self._ask.target.dialect == "gemini" and self.request.fields.tools
+        if hides_calls and silence >= _SILENT_CALL and failure.cause in (Cause.RESET, Cause.EOF, Cause.STALL):
+            return Cut.IN_SILENCE
+        return Cut.AFTER_TEXT if decoder.text_ended else Cut.IN_TEXT
+
+    def _interrupt(self, cut: Cut) -> Progress:
         """Close the books on a failed attempt, and say how far the reply has got."""
-        decoder, answer = self._decoder, self._answer
-        in_call = False
-        if decoder:
-            answer.interrupted(text_ended=decoder.text_ended, stop_seen=decoder.stop_seen)
-            hidden = self._ask.target.dialect == "gemini" and bool(self.request.fields.tools)
-            in_call = decoder.in_call or (hidden and silence >= _SILENT_CALL)
         self._settle_usage(complete=False)
         self.reply.interrupt()
-        if answer.grew and not self.reply.irrevocable:
+        if self.answer.interrupt(cut):
             self.attempts.progressed()
             self._restarting, self._cut_calls = False, 0
-        answer.grew = False
-        if self.reply.called and not self.request.fields.stream and answer.may_restart:
-            answer.may_restart = False
-            answer.forget()
-            self._abandon_text()  # a collected call has not reached the client
+        if self.reply.called and not self.request.fields.stream:  # so the call has not reached the client
+            self.answer.abandon()
+            self._abandon_text()
         if self.reply.irrevocable:
             return Progress.CALL
-        return Progress.IN_CALL if in_call else Progress.TEXT if answer.text else Progress.NOTHING
+        if cut in (Cut.IN_CALL, Cut.IN_SILENCE):
+            return Progress.IN_CALL
+        return Progress.TEXT if self.answer.text else Progress.NOTHING
+
+    def _tokens_left(self) -> int:
+        """Where we keep the limit ourselves, it counts text alone: thinking was given room of its own."""
+        kept_here = self._limits is not None and self._limits.counts
+        return self.request.fields.max_tokens - (0 if kept_here else self._output_tokens)
 
     def _corrected(self, action: Action, failure: Failure) -> bool:
         """Apply a correction, unless it was tried already or would change nothing."""
@@ -268,24 +270,3 @@ class Turn:
         estimated = -(-(self._characters + decoder.held_bytes) // BYTES_PER_TOKEN)
         self._output_tokens += counted if counted and complete else max(counted, estimated)
         self._characters = 0
-
-
-def _merged(events: list[Event]) -> list[Event]:
-    """The text of one read makes one frame. That adds no delay, and saves most of the work."""
-    merged: list[Event] = []
-    for kind, run in groupby(events, type):
-        if kind is str:
-            merged.append("".join(run))  # type: ignore[arg-type]
-        elif kind is Thinking:
-            merged.append(Thinking("".join(piece.text for piece in run)))  # type: ignore[union-attr]
-        else:
-            merged += run
-    return merged
-
-
-def _is_json(text: str) -> bool:
-    try:
-        msgspec.json.decode(text, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
-        return False
-    return True

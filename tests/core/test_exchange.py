@@ -108,6 +108,12 @@ async def test_a_client_that_leaves_cancels_the_work_at_once(stream, play, autoj
         assert len(rig.upstream.requests) == 1
 
 
+@every_dialect
+async def test_a_slow_first_word_is_still_the_first_block(dialect, autojump_clock):
+    async with gateway(dialect, Play([200.0, *frames(dialect, ["late"])])) as rig:
+        assert (await rig.send(question())).blocks == [{"type": "text", "text": "late"}]
+
+
 async def test_a_client_that_stops_reading_is_dropped_and_nothing_piles_up(autojump_clock):
     async with gateway("gemini", says(*["x" * 50_000] * 200)) as rig:
         wire = Wire(rig.connect())

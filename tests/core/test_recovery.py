@@ -112,6 +112,18 @@ async def test_a_fallback_with_a_bad_key_does_not_make_a_passing_fault_look_last
     assert seen.status == 503 and hosts(rig) == ["first", "first", "second", "first"]
 
 
+@pytest.mark.parametrize("fallback", [error(401), error(400, "prompt is too long: 9 tokens > 8 maximum")])
+async def test_nor_does_it_hide_a_rate_limit(fallback, autojump_clock):
+    async with two_targets([error(429, headers={"retry-after": "40"})], [fallback]) as rig:
+        assert (await rig.send(question())).status == 429
+
+
+async def test_a_targets_delay_holds_when_the_request_comes_back_to_it(autojump_clock):
+    async with two_targets([error(429, headers={"retry-after": "10"}), says("1")], [error(401)]) as rig:
+        seen = await rig.send(question())
+    assert (seen.text, seen.end_time) == ("1", 10)
+
+
 async def test_a_resume_may_move_to_another_dialect(autojump_clock):
     answer = "A keel runs along the bottom of a hull and keeps the boat upright in a wind."
     first = [cut_after(answer[:40]), error(401)]
@@ -157,6 +169,30 @@ async def test_text_before_a_cut_call_is_not_repeated(dialect, again, autojump_c
     async with gateway(dialect, cut_in_call("I will write it."), again) as rig:
         seen = await rig.send(question(tools=TOOLS))
     assert kinds(seen) == ["text", "tool_use"] and seen.text == "I will write it."
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "openai"])
+async def test_a_cut_call_stays_owed_when_the_resume_brings_only_text(dialect, autojump_clock):
+    said = "I will write it."
+    async with gateway(dialect, cut_in_call(said), goes_on_with(said), says(said, WRITE)) as rig:
+        seen = await rig.send(question(tools=TOOLS))
+    assert seen.text == said and seen.stop_reason == "tool_use"
+
+
+async def test_slow_errors_are_not_taken_for_cut_calls(autojump_clock):
+    async with gateway("gemini", *[Play(status=503, head_delay=31)] * 2, says("a")) as rig:
+        await rig.send(question(tools=TOOLS))
+    assert rig.upstream.requests[2].body == rig.upstream.requests[0].body
+
+
+async def test_a_full_stop_inside_a_word_is_not_the_end_of_the_text(autojump_clock):
+    async with gateway("gemini", cut_after("See config."), says(WRITE), says("See config.py", WRITE)) as rig:
+        assert (await rig.send(question(tools=TOOLS))).text == "See config.py"
+
+
+async def test_thinking_does_not_use_up_the_retries_of_a_small_max_tokens(autojump_clock):
+    async with gateway("gemini", cut_after(Think("hm " * 500)), says("short")) as rig:
+        assert (await rig.send(question(max_tokens=100))).text == "short"
 
 
 async def test_a_call_that_skips_the_end_of_a_sentence_is_not_spliced(autojump_clock):

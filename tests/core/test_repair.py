@@ -213,6 +213,10 @@ def test_words_beside_a_nudge_stay():
     assert count_nudges(messages) == 0 and repaired(messages) == [user(text("go")), user(text("stop"))]
 
 
+def test_a_cut_reply_sent_back_as_a_prefill_ends_in_no_white_space():
+    assert repaired([user(text("go")), assistant(text(f"half \n\n{NOTICE}"))])[1] == assistant(text("half"))
+
+
 def test_a_server_call_that_was_cut_from_its_result_goes():
     search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
     assert repaired([user(text("go")), assistant(text("a"), search, text(NOTICE))])[1] == assistant(text("a"))

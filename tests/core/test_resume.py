@@ -78,6 +78,35 @@ async def test_a_collected_reply_restarts_with_no_seam(autojump_clock):
         assert (await rig.send(question(stream=False))).text == OTHER
 
 
+async def test_a_collected_reply_may_restart_again_but_not_for_ever(autojump_clock):
+    plays = [cut_after('{"a": 1'), cut_after('{"b": 2'), says('{"c": 3}')]
+    async with gateway("gemini", *plays) as rig:
+        assert (await rig.send(question(**BOUND, stream=False))).text == '{"c": 3}'
+    async with gateway("gemini", *plays[:2] * 20) as rig:
+        assert (await rig.send(question(**BOUND, stream=False))).status == 502
+    assert len(rig.upstream.requests) == 5
+
+
+@every_dialect
+async def test_having_gone_on_once_does_not_excuse_stopping_inside_a_word(dialect, autojump_clock):
+    answer = " ".join(f"word{n}" for n in range(100))
+    plays = [
+        cut_after(answer[:200]),
+        lambda r: cut_after(rest_of(answer[:402], r))(r),
+        goes_on_with(answer[:402]),
+    ]
+    async with gateway(dialect, *plays, says(answer)) as rig:
+        assert (await rig.send(question())).text == answer
+
+
+async def test_resumed_text_does_not_take_on_a_citation(autojump_clock):
+    start, block, delta, *_ = frames("anthropic", [ANSWER[:90]])
+    cited = delta.replace(b'"text_delta"', b'"citations_delta"').replace(b'"text":', b'"citation":')
+    async with gateway("anthropic", Play([start, block, cited, delta], "reset"), goes_on_with(ANSWER)) as rig:
+        seen = await rig.send(question())
+    assert [(b["text"], "citations" in b) for b in seen.blocks] == [(ANSWER[:90], True), (ANSWER[90:], False)]
+
+
 async def test_only_one_restart_a_request(autojump_clock):
     async with gateway(
         "gemini", cut_after("First try"), says("no"), cut_after("Second try"), says("no")

@@ -78,6 +78,7 @@ def user(*blocks):
         (user({"text": "a"}), "`type`"),
         (user({"type": "text"}), "messages[0].content[0]: Object missing required field `text`"),
         (user({"type": "tool_result", "tool_use_id": "a", "content": [{"type": "image"}]}), "`source`"),
+        (user({"type": "tool_addition", "tool": {"definition": {"name": 1}}}), "tool.definition"),
         (b"[" * 100_000, "nested"),
         (BODY[:-1] + b', "x": ' + b"[" * 500 + b"]" * 500 + b"}", "nested"),
     ],

@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from streamkeel.lab.client import question
 from streamkeel.lab.frames import Call, frames
 from streamkeel.lab.replay_run import Replay
-from streamkeel.lab.upstream import Play
+from streamkeel.lab.rig import config_for, open_rig
+from streamkeel.lab.upstream import Play, in_turn
 
 
 @pytest.mark.parametrize(("dialect", "key"), [("gemini", b"text"), ("openai", b"content")])
@@ -56,3 +58,10 @@ async def test_a_server_call_with_no_id_never_reaches_the_history(autojump_clock
     result = await Replay("anthropic", nameless).run()
     assert result.violations == []
     assert [block["type"] for block in result.seen.blocks] == ["text"]
+
+
+async def test_an_unknown_delta_sets_no_field_of_a_collected_text_block(autojump_clock):
+    start, block, delta, *rest = frames("anthropic", ["One."])
+    unknown = delta.replace(b'"text_delta","text":"One."', b'"future_delta","citations":7')
+    async with open_rig(config_for("anthropic"), in_turn(Play([start, block, delta, unknown, *rest]))) as rig:
+        assert (await rig.send(question(stream=False))).blocks == [{"type": "text", "text": "One."}]

@@ -98,7 +98,7 @@ CASES = {
     "clean": ([byte_by_byte], "", "clean", None),
     "long silence": ([long_silence], "", "clean", None),
     "resumes": ([CUT, answer("clean", after=15), answer()], "", "recovered", "eof"),
-    "restart": ([CUT, reworded], "", "recovered", "diverged"),
+    "restart": ([CUT, reworded], "", "recovered", "reset"),
     "outage": ([CUT, BUSY], "", "cut", "busy"),
     "no recovery": ([CUT], "[recovery]\nattempts = 0\nstop_reason = 'end_turn'", "cut", "reset"),
     "error frame": ([error_in_stream, answer()], "", "recovered", "busy"),

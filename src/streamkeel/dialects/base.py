@@ -58,15 +58,16 @@ def vertex_path(target: Target, version: str, publisher: str, model: str) -> str
     )
 
 
-_read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-
-
-def is_json_object(text: str) -> bool:
+def is_json(text: str) -> bool:
     try:
-        _read_object(text)
+        msgspec.json.decode(text, type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError):
         return False
     return True
+
+
+def is_json_object(text: str) -> bool:
+    return text.lstrip().startswith("{") and is_json(text)
 
 
 class Decoder(ABC):

@@ -28,13 +28,15 @@ def collect(frames: bytes) -> Json:
                     pieces[_JOINED[kind]].append(delta[_JOINED[kind]])
                 elif kind == "citations_delta":
                     block["citations"] = [*(block.get("citations") or []), delta.get("citation")]
-                else:
+                elif kind == "signature_delta":
+                    block["signature"] = delta["signature"]
+                elif block["type"] not in ("text", "thinking", "tool_use"):  # such as a compaction
                     block.update(delta)
             case "content_block_stop":
                 block = message["content"][-1]
-                block.update({field: "".join(parts) for field, parts in pieces.items()})
-                if arguments := block.pop("partial_json", None):
+                if arguments := "".join(pieces.pop("partial_json", ())):
                     block["input"] = msgspec.Raw(arguments)
+                block.update({field: "".join(parts) for field, parts in pieces.items()})
                 pieces.clear()
             case "message_delta":
                 message["usage"].update(frame.pop("usage"))

@@ -1,5 +1,6 @@
 """What a dialect makes of an upstream's bytes. A plain `str` is a piece of the answer's text."""
 
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct
@@ -73,3 +74,16 @@ def is_thinking(event: Content) -> bool:
     if isinstance(event, Block):
         return bool(event.start["type"] == "redacted_thinking")
     return not isinstance(event, str)
+
+
+def merged(events: list[Event]) -> list[Event]:
+    """The text of one read makes one frame. That adds no delay, and saves most of the work."""
+    result: list[Event] = []
+    for kind, run in groupby(events, type):
+        if kind is str:
+            result.append("".join(run))  # type: ignore[arg-type]
+        elif kind is Thinking:
+            result.append(Thinking("".join(piece.text for piece in run)))  # type: ignore[union-attr]
+        else:
+            result += run
+    return result

@@ -3,6 +3,7 @@
 Gemini and OpenAI end at a stop sequence without saying so, which a Messages client needs to know.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from streamkeel.messages.events import Finished
@@ -13,7 +14,8 @@ CHARACTERS_PER_TOKEN = 5  # generous, so that an answer which would fit is not c
 class Limits:
     def __init__(self, stop_sequences: Sequence[str], max_tokens: int | None) -> None:
         self.reached: Finished | None = None
-        self._sequences = [sequence for sequence in stop_sequences if sequence]
+        self.counts = max_tokens is not None
+        self._sequences = sorted(filter(None, stop_sequences))
         self._room = None if max_tokens is None else max_tokens * CHARACTERS_PER_TOKEN
         self._held = ""
 
@@ -32,7 +34,8 @@ class Limits:
             self.reached = Finished("stop_sequence", {"delta": {"stop_sequence": stop}})
             return text[:at]
         for at in range(max(len(text) - max(map(len, self._sequences)) + 1, 0), len(text)):
-            if any(stop.startswith(text[at:]) for stop in self._sequences):
+            following = bisect_left(self._sequences, text[at:])  # if any begins so, this one does
+            if following < len(self._sequences) and self._sequences[following].startswith(text[at:]):
                 text, self._held = text[:at], text[at:]
                 break
         return text

@@ -20,10 +20,12 @@ def notice(cause: Cause) -> str:
 
 def without_notice(text: str) -> str:
     """`text` itself, unless it ends with a notice."""
-    start = text.rfind("[streamkeel: ", -200)
-    if start >= 0 and _NOTICE.fullmatch(text, start):
-        return text[:start].removesuffix("\n\n")
-    return text
+    end = len(text)
+    while (start := text.rfind("[streamkeel: ", max(end - 200, 0), end)) >= 0 and _NOTICE.fullmatch(
+        text, start, end
+    ):
+        end = start - 2 if text.endswith("\n\n", 0, start) else start
+    return text[:end] if end < len(text) else text
 
 
 def ends_at_seam(text: str) -> bool:

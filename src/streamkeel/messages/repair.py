@@ -16,7 +16,7 @@ from streamkeel.failure import Json
 from streamkeel.messages import marks
 from streamkeel.messages.request import blocks_of
 
-_NUDGE = re.compile(r"\s*(<system-reminder>\s*)?Output token limit hit\.[^\n]*\s*(</system-reminder>\s*)?")
+_NUDGE = re.compile(r"\s*(<system-reminder>\s*)?Output token limit hit\.[^\n]*+\s*+(</system-reminder>\s*)?")
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]+")
 _THINKING = ("thinking", "redacted_thinking")
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
@@ -31,7 +31,15 @@ def repair(messages: list[Json], origin: str | None, *, native: bool) -> list[Js
         elif message["role"] == "user":
             message = _with(message, _without_blanks(blocks_of(message["content"])) or [text("(empty)")])
         mended.append(message)
-    return _without_empty_replies(_paired(mended))
+    repaired = _without_empty_replies(_paired(mended))
+    if repaired and repaired[-1]["role"] == "assistant" and _is_cut(blocks_of(messages[-1].get("content"))):
+        # A cut reply is sent back as a prefill, and Anthropic rejects one that ends in white space.
+        *blocks, last = blocks_of(repaired[-1]["content"])
+        if last["type"] == "text":
+            repaired[-1] = _with(
+                repaired[-1], _without_blanks([*blocks, {**last, "text": last["text"].rstrip()}])
+            )
+    return repaired
 
 
 def count_nudges(messages: list[Json]) -> int:
@@ -67,36 +75,37 @@ def _after_nudge(reply: Json, message: Json) -> list[Json] | None:
 
 def _without_nudges(messages: list[Json]) -> list[Json]:
     kept: list[Json] = []
-    last = -1  # the latest message that is not a system message
+    last = prompt = -1  # the latest message that is not a system message, and the latest from the user
     for message in messages:
         if last >= 0 and (rest := _after_nudge(kept[last], message)) is not None:
             kept[last] = {"role": "assistant", "content": []}
             if not rest:
-                _move_cache_mark(blocks_of(message["content"])[0], kept)
+                if prompt >= 0 and (mark := blocks_of(message["content"])[0].get("cache_control")):
+                    kept[prompt] = _with_cache_mark(kept[prompt], mark)
                 continue
             message = {**message, "content": rest}
         kept.append(message)
         if message["role"] != "system":
             last = len(kept) - 1
+            prompt = last if message["role"] == "user" else prompt
     return kept
 
 
-def _move_cache_mark(nudge: Json, kept: list[Json]) -> None:
+def _with_cache_mark(prompt: Json, mark: Json) -> Json:
     """Without the nudge's cache breakpoint, the whole conversation would be billed afresh."""
-    users = [index for index, message in enumerate(kept) if message["role"] == "user"]
-    if nudge.get("cache_control") and users and (blocks := blocks_of(kept[users[-1]]["content"])):
-        marked = {**blocks[-1], "cache_control": nudge["cache_control"]}
-        kept[users[-1]] = {**kept[users[-1]], "content": [*blocks[:-1], marked]}
+    if blocks := blocks_of(prompt["content"]):
+        return {**prompt, "content": [*blocks[:-1], {**blocks[-1], "cache_control": mark}]}
+    return prompt
 
 
 def _mend_reply(blocks: list[Json], origin: str | None, native: bool) -> list[Json]:
     mended: list[Json] = []
+    cut = _is_cut(blocks)
+    answered = {str(block.get("tool_use_id")) for block in blocks} if cut else ()
     for block in blocks:
         kind = block["type"]
         if kind == "text":
-            words = block["text"]
-            while (shorter := marks.without_notice(words)) is not words:
-                words = shorter
+            words = marks.without_notice(block["text"])
             if marks.ends_at_seam(words):
                 mended = [b for b in mended if b["type"] not in ("text", *_THINKING)]
             else:
@@ -109,16 +118,12 @@ def _mend_reply(blocks: list[Json], origin: str | None, native: bool) -> list[Js
             mended.append({**block, "input": {"input": block["input"]} if block.get("input") else {}})
         elif str(block.get("id") or block.get("tool_use_id")).startswith(marks.SEARCH_ID_PREFIX):
             mended.append(text(describe(block)))  # our search results lack Anthropic's encrypted fields
-        elif not (kind.endswith("_tool_use") and _is_cut(blocks) and not _is_answered(block, blocks)):
+        elif not (cut and kind.endswith("_tool_use") and str(block.get("id")) not in answered):
             mended.append(block)
     mended = _without_blanks(mended)
     while mended and mended[-1]["type"] in _THINKING:
         mended.pop()
     return mended
-
-
-def _is_answered(call: Json, blocks: list[Json]) -> bool:
-    return any(block.get("tool_use_id") == call.get("id") for block in blocks)
 
 
 def describe(block: Json) -> str:
@@ -189,6 +194,9 @@ def _answered(calls: list[tuple[str, str]], run: list[Json]) -> list[Json]:
     if in_place and sorted(calls) == sorted((r["tool_use_id"], r["tool_use_id"]) for r in results):
         return run
 
+    unanswered: dict[str, list[str]] = {}
+    for written, sent in reversed(calls):
+        unanswered.setdefault(written, []).append(sent)
     found: dict[str, Json] = {}
     rest: list[Json] = []
     for message in run:
@@ -196,7 +204,8 @@ def _answered(calls: list[tuple[str, str]], run: list[Json]) -> list[Json]:
         for block in blocks_of(message.get("content")):
             if block["type"] != "tool_result":
                 others.append(block)
-            elif sent := next((s for w, s in calls if w == block["tool_use_id"] and s not in found), None):
+            elif ids := unanswered.get(block["tool_use_id"]):
+                sent = ids.pop()
                 found[sent] = {**block, "tool_use_id": sent}
             else:
                 others += _orphan(block)

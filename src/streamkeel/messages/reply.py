@@ -49,6 +49,8 @@ class Reply:
         self._open: Streamed | None = None
         self._opening: Opening | None = None
         self._signature: str | None = None
+        self._unused = False  # the open block holds only pulses
+        self._cited = False  # the open block has a citation
         self._late_thinking: list[Content] = []
         self._blank = ""
         self._ended = False
@@ -95,17 +97,18 @@ class Reply:
         if self._start is None:
             self._write(frame)
 
-    def pulse(self) -> None:
+    def pulse(self, *, thinks: bool) -> None:
         """An empty delta: Claude Code gives up on a stream of comments alone."""
         if self._open is None:
-            self._enter("text" if self.answered else "thinking")
+            self._enter("thinking" if thinks and not self.answered else "text")
+            self._unused = True
         self._delta(b"text" if self._open == "text" else b"thinking", "")
 
     def interrupt(self) -> None:
         """The attempt failed: forget what was put off."""
         self._late_thinking.clear()
         self._blank = ""
-        self._opening = None
+        self._opening = Opening("text", {}) if self._cited else None  # what follows is not from that source
         if self._open == "thinking":
             self._signature = None
             self._close()
@@ -140,13 +143,13 @@ class Reply:
             self.answered = True
         if self._late_thinking:
             self._release_thinking()
-        if self._open != "text" or self._opening:
+        if self._open != "text" or self._opening or self._unused:
             self._enter("text")
         self._delta(b"text", text)
 
     def _mark(self, line: str) -> None:
         self.interrupt()
-        if self._open == "text":
+        if self._open == "text" and not self._unused:
             line = "\n\n" + line
         self._enter("text")
         self._delta(b"text", line)
@@ -169,6 +172,7 @@ class Reply:
             case Detail(kind, frame):
                 self._enter(kind)
                 self._write({**frame, "index": self._index})
+                self._cited |= frame["delta"]["type"] == "citations_delta"
             case Block(start, deltas):
                 self._begin(start)
                 for delta in deltas:
@@ -181,10 +185,10 @@ class Reply:
     def _enter(self, kind: Streamed) -> None:
         """Make sure that an unsigned block of this kind is open."""
         opening = self._opening if self._opening and self._opening.kind == kind else None
-        if self._open != kind or self._signature is not None or opening:
+        if self._open != kind or self._signature is not None or (opening and not self._unused):
             self._begin({**(opening.block if opening else {}), **_EMPTY_BLOCKS[kind]})
             self._open = kind
-        self._opening = None
+        self._opening, self._unused = None, False
 
     def _begin(self, block: Json) -> None:
         self.start()
@@ -198,6 +202,7 @@ class Reply:
         if self._open:
             self._write({"type": "content_block_stop", "index": self._index})
         self._open = self._signature = None
+        self._unused = self._cited = False
 
     def _delta(self, field: bytes, value: str) -> None:
         assert not self._ended

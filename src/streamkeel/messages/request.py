@@ -63,7 +63,7 @@ class Fields(Struct):
     thinking: Thinking | None = None
     output_config: OutputConfig | None = None
     output_format: Format | None = None
-    stop_sequences: list[str] | None = None
+    stop_sequences: Annotated[list[Annotated[str, Meta(max_length=256)]], Meta(max_length=256)] | None = None
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -186,6 +186,8 @@ def _check_blocks(content: object, where: str) -> None:
             checked(block, shape, f"{where}[{index}]")
         if kind == "tool_result":
             _check_blocks(block.get("content"), f"{where}[{index}].content")
+        elif kind in ("tool_addition", "tool_removal") and "definition" in block["tool"]:
+            checked(block["tool"]["definition"], Tool, f"{where}[{index}].tool.definition")
         elif kind in ("image", "document"):
             _check_blocks(block["source"].get("content"), f"{where}[{index}].source.content")
 

@@ -64,25 +64,37 @@ class Attempts:
         self._seed = seed  # of the jitter, so that a recording replays with the same timing
         self._tries = 0  # on this target, since the last progress
         self._stalls: Counter[str] | None = None
+        self._failures: dict[str, Failure] = {}  # each target's latest, oldest first
+        self._not_before: dict[str, float] = {}
 
     @property
-    def has_others(self) -> bool:
-        return bool(self._others)
+    def failure(self) -> Failure | None:
+        """The one to report. While any target's fault may pass, the client should hear that and retry."""
+        latest = list(reversed(self._failures.values()))
+        return next(
+            (failure for failure in latest if failure.kind is Kind.PASSING), latest[0] if latest else None
+        )
+
+    def note(self, failure: Failure, *, secondary: bool) -> None:
+        failure.upstream = self.target.provider.name
+        if not (secondary and self._failures):
+            self._failures.pop(self.target.name, None)
+            self._failures[self.target.name] = failure
 
     def progressed(self) -> None:
         self._left, self._tries, self._stalls = self._limit, 0, None
         self._health.succeeded(self.target)
 
-    def next(self, failure: Failure, now: float, patience: float) -> float | None:
+    def next(self, failure: Failure, now: float, patience: float, *, leave: bool) -> float | None:
         """Move on to the next attempt and return the wait before it, or None if there is none.
 
-        A target that asks for a wait longer than `patience` is given up.
+        The target is given up if told to `leave` it, or if it asks for a wait longer than `patience`.
         """
         self._tries += 1
         if failure.cause is Cause.STALL:
             self._stalls = (self._stalls or Counter()) + Counter([self.target.name])
         given_up = (
-            failure.kind is Kind.TARGET
+            leave
             or (failure.delay or 0) > patience
             or bool(self._stalls and self._stalls[self.target.name] > 1)
         )
@@ -96,9 +108,10 @@ class Attempts:
         self._left -= 1
         if moving:
             self._others += [] if given_up else [self.target]
+            self._not_before[self.target.name] = now + (failure.delay or 0)
             self.target, self._tries = self._others.pop(0), 0
             self._untried = max(self._untried - 1, 0)
-            return 0
+            return max(self._not_before.get(self.target.name, now) - now, 0)
         if failure.kind is not Kind.PASSING:
             return 0
         jitter = random.Random(f"{self._seed} {self._left} {self._tries}").random()

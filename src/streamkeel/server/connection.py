@@ -13,7 +13,7 @@ from streamkeel.net.wire import READ_SIZE, Wire, http_head
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_BODY_BYTES = 32 * 2**20
-HEAD_SECONDS = 10
+REQUEST_HEAD_SECONDS = 10
 BODY_SECONDS = 300
 SEND_SECONDS = 60  # for the client to take any more of a finished response
 CLOSE_SECONDS = 5
@@ -54,7 +54,7 @@ class Connection:
         return None
 
     async def read_head(self) -> None:
-        with trio.move_on_after(HEAD_SECONDS):
+        with trio.move_on_after(REQUEST_HEAD_SECONDS):
             while (event := self._next_event()) is h11.NEED_DATA:
                 self.raw_head += await self._receive()
             assert isinstance(event, h11.Request)
@@ -64,7 +64,7 @@ class Connection:
             self.headers = list(event.headers)
             self._chunked = event.http_version >= b"1.1"
             return
-        raise HttpError(408, f"the request head took more than {HEAD_SECONDS} s", retry_after=1)
+        raise HttpError(408, f"the request head took more than {REQUEST_HEAD_SECONDS} s", retry_after=1)
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         """`reserve` is told of each piece's size, and may refuse it."""
