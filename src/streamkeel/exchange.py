@@ -68,26 +68,24 @@ class Exchange:
         self._nudges = count_nudges(turn.request.body["messages"])
         now = trace.heard = self._wrote = self._spoke = trio.current_time()
         self._deadline = now + timeouts.total
-        self._head_due = now + (NUDGED_HEAD_SECONDS if self._nudges else HEAD_SECONDS)
+        held = NUDGED_HEAD_SECONDS if self._nudges else HEAD_SECONDS
+        self._head_due = now + held if self._streaming else math.inf  # never, once it is sent
         self._failure: Failure | None = None
         self._response: Response | None = None
         self._relayed: Headers = []
         self._phase = ""
         self._waiting_for_client = False
-        self._scope: trio.CancelScope
+        self._nursery: trio.Nursery
         self._attempt_scope: trio.CancelScope | None = None
 
     async def run(self) -> None:
         """If cancelled, as at shutdown, it still writes the ending."""
         try:
             try:
-                async with trio.open_nursery() as nursery:
-                    self._scope = nursery.cancel_scope
-                    nursery.start_soon(self._watch)
-                    if self._streaming:
-                        nursery.start_soon(self._tick)
+                async with trio.open_nursery() as self._nursery:
+                    self._nursery.start_soon(self._watch)
                     await self._read()
-                    self._scope.cancel()
+                    self._nursery.cancel_scope.cancel()
             except Exception as error:
                 log_bug(error, self._trace.id)
                 self._failure = Failure(Cause.BUG)
@@ -100,7 +98,7 @@ class Exchange:
 
     def _fail(self, failure: Failure) -> None:
         self._failure = self._failure or failure
-        self._scope.cancel()
+        self._nursery.cancel_scope.cancel()
 
     # The reader
 
@@ -131,8 +129,7 @@ class Exchange:
                 self._tape.failed(failure)
 
             # While a true HTTP status can still be given, a long wait is the client's to make.
-            head_held = self._streaming and not self._client.responded
-            limit = min(self._head_due if head_held else math.inf, self._deadline)
+            limit = min(self._head_due, self._deadline)
             wait = turn.recover(failure, now, min(limit - now, PATIENCE_SECONDS), now - trace.heard)
             failure = turn.attempts.failure or failure
             trace.cause = failure.cause
@@ -222,21 +219,8 @@ class Exchange:
     # The ticker and the watchdog
 
     async def _tick(self) -> None:
+        """Started with the response head."""
         client, interval = self._client, self._timeouts.keepalive
-        while not client.responded:
-            now = trio.current_time()
-            if now < self._head_due:
-                await trio.sleep_until(min(now + interval, self._head_due))
-            elif held := self._turn.reply.take():
-                self._write(held, now)
-            elif self._nudges:
-                latest = self._turn.attempts.failure
-                return self._fail(
-                    Failure(Cause.DEADLINE, latest.cause.phrase if latest else "it sent no content")
-                )
-            else:
-                self._turn.reply.start()
-                self._pass_on(now)
         while True:
             await trio.sleep_until(due := self._wrote + interval)
             if self._wrote + interval > due:
@@ -258,18 +242,29 @@ class Exchange:
         trace, idle = self._trace, self._timeouts.idle
         due = trace.heard + idle
         while True:
-            with trio.move_on_at(min(due, self._deadline)):
+            with trio.move_on_at(min(due, self._head_due, self._deadline)):
                 await self._client.wait_for_hangup()
                 return self._fail(Failure(Cause.CLIENT_LEFT))
             now, due = trio.current_time(), trace.heard + idle
             if now >= self._deadline:
                 return self._fail(Failure(Cause.DEADLINE))
+            if now >= self._head_due:
+                self._release_head(now)
             if now >= due:
                 if self._waiting_for_client:
                     return self._fail(Failure(Cause.CLIENT_LEFT))
                 if self._attempt_scope:
                     self._attempt_scope.cancel()
                 due = now + idle
+
+    def _release_head(self, now: float) -> None:
+        if not self._nudges:
+            self._turn.reply.start()
+        if held := self._turn.reply.take():
+            self._write(held, now)
+        else:
+            latest = self._turn.attempts.failure
+            self._fail(Failure(Cause.DEADLINE, latest.cause.phrase if latest else "it sent no content"))
 
     # Writing. None of it waits, so a cancellation cannot fall inside a frame.
 
@@ -286,6 +281,9 @@ class Exchange:
         if not self._client.responded:
             self._trace.status = 200
             self._client.start_stream(self._response_headers())
+            self._head_due = math.inf
+            if not last:
+                self._nursery.start_soon(self._tick)
         try:
             self._client.stream(data, last=last)
         except OSError:

@@ -25,6 +25,7 @@ from streamkeel.settings import Level
 TINY_MAX_TOKENS = 2048
 THINKING_ROOM = 8192
 _LEVELS: tuple[Level, ...] = get_args(Level)
+_LEVEL_NAMED: dict[str | None, Level] = {level: level for level in _LEVELS}
 _PORTABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
@@ -247,7 +248,7 @@ class Conversation:
 def wanted_level(ask: Ask) -> Level | None:
     """How hard the client wants the model to think. None leaves it to the upstream."""
     request, thinking = ask.request, ask.request.fields.thinking
-    effort = next((level for level in _LEVELS if level == request.effort), None)
+    effort = _LEVEL_NAMED.get(request.effort)
     if ask.max_tokens < TINY_MAX_TOKENS or (thinking and thinking.type == "disabled"):
         return "none"
     if thinking and thinking.budget_tokens and not effort:

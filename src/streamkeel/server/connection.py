@@ -54,41 +54,49 @@ class Connection:
         return None
 
     async def read_head(self) -> None:
-        with trio.move_on_after(REQUEST_HEAD_SECONDS):
-            while (event := self._next_event()) is h11.NEED_DATA:
-                self.raw_head += await self._receive()
-            assert isinstance(event, h11.Request)
-            self.method = event.method.decode()
-            self.path, mark, query = event.target.decode().partition("?")
-            self.query = mark + query
-            self.headers = list(event.headers)
-            self._chunked = event.http_version >= b"1.1"
-            return
-        raise HttpError(408, f"the request head took more than {REQUEST_HEAD_SECONDS} s", retry_after=1)
+        deadline = trio.current_time() + REQUEST_HEAD_SECONDS
+        event: object = h11.NEED_DATA
+        while not isinstance(event, h11.Request):
+            data = await self._receive(READ_SIZE, deadline, "head", REQUEST_HEAD_SECONDS)
+            self.raw_head += data
+            self._http.receive_data(data)
+            event = self._next_event()
+        self.method = event.method.decode()
+        self.path, mark, query = event.target.decode().partition("?")
+        self.query = mark + query
+        self.headers = [(name.lower(), value) for name, value in event.headers.raw_items()]
+        self._chunked = event.http_version >= b"1.1"
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         """`reserve` is told of each piece's size, and may refuse it."""
-        too_large = f"the request body is larger than {MAX_BODY_BYTES // 2**20} MB"
-        if int(self.header(b"content-length") or 0) > MAX_BODY_BYTES:
-            raise HttpError(413, too_large)
+        self.raw_head = b""
+        sized = self.header(b"transfer-encoding") is None
+        length = int(self.header(b"content-length") or 0) if sized else 0
+        _check_size(length)
         if self._http.they_are_waiting_for_100_continue:
             self.wire.write(http_head(_STATUS_LINES[100], []))
-        self.raw_head = b""
-        pieces: list[bytes] = []
-        size = 0
         deadline = trio.current_time() + BODY_SECONDS
+        if not sized:
+            return await self._read_chunks(reserve, deadline)
+        # These bytes need no parsing, and h11 would copy them twice.
+        pieces = [self._http.trailing_data[0][:length]]
+        while True:
+            reserve(len(pieces[-1]))
+            if not (length := length - len(pieces[-1])):
+                return b"".join(pieces)
+            pieces.append(await self._receive(min(length, _BODY_READ_SIZE), deadline, "body", BODY_SECONDS))
+
+    async def _read_chunks(self, reserve: Callable[[int], None], deadline: float) -> bytes:
+        body = bytearray()
         while not isinstance(event := self._next_event(), h11.EndOfMessage):
             if isinstance(event, h11.Data):
-                if (size := size + len(event.data)) > MAX_BODY_BYTES:
-                    raise HttpError(413, too_large)
+                _check_size(len(body) + len(event.data))
                 reserve(len(event.data))
-                pieces.append(event.data)
-                continue
-            with trio.move_on_at(deadline) as scope:
-                await self._receive(_BODY_READ_SIZE)
-            if scope.cancelled_caught:
-                raise HttpError(408, f"the request body took more than {BODY_SECONDS} s", retry_after=1)
-        return b"".join(pieces)
+                body += event.data
+            else:
+                await trio.lowlevel.checkpoint()  # tiny chunks are slow to parse, and must not hog the loop
+                self._http.receive_data(await self._receive(READ_SIZE, deadline, "body", BODY_SECONDS))
+        return bytes(body)
 
     def respond(
         self, status: int, body: bytes, headers: Headers, content_type: bytes = b"application/json"
@@ -153,9 +161,18 @@ class Connection:
                 error.error_status_hint, f"the request is not valid HTTP/1.1: {problem}"
             ) from None
 
-    async def _receive(self, most: int = READ_SIZE) -> bytes:
-        data = await self.wire.receive(most)
+    async def _receive(self, most: int, deadline: float, part: str, seconds: int) -> bytes:
+        data = self.wire.receive_ready(most)
+        if data is None:
+            with trio.move_on_at(deadline):
+                data = await self.wire.receive(most)
+        if data is None:
+            raise HttpError(408, f"the request {part} took more than {seconds} s", retry_after=1)
         if not data:
             raise ConnectionAbortedError("the client left before its request was complete")
-        self._http.receive_data(data)
         return data
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HttpError(413, f"the request body is larger than {MAX_BODY_BYTES // 2**20} MB")
