@@ -74,7 +74,8 @@ class Exchange:
         self._response: Response | None = None
         self._relayed: Headers = []
         self._phase = ""
-        self._waiting_for_client = False
+        self._waiting_for_client = self._over = False
+        self._naps: dict[str, trio.CancelScope] = {}
         self._nursery: trio.Nursery
         self._attempt_scope: trio.CancelScope | None = None
 
@@ -85,7 +86,7 @@ class Exchange:
                 async with trio.open_nursery() as self._nursery:
                     self._nursery.start_soon(self._watch)
                     await self._read()
-                    self._nursery.cancel_scope.cancel()
+                    self._dismiss()
             except Exception as error:
                 log_bug(error, self._trace.id)
                 self._failure = Failure(Cause.BUG)
@@ -95,6 +96,16 @@ class Exchange:
                 await self._response.read(_REUSE_SECONDS)
         finally:
             await self._close_response()
+
+    def _dismiss(self) -> None:
+        """Wake the ticker and watchdog to return. Cancelling the nursery costs exceptions and their group."""
+        self._over = True
+        for nap in self._naps.values():
+            nap.cancel()
+
+    def _nap(self, task: str, until: float) -> trio.CancelScope:
+        scope = self._naps[task] = trio.CancelScope(deadline=until)
+        return scope
 
     def _fail(self, failure: Failure) -> None:
         self._failure = self._failure or failure
@@ -221,9 +232,10 @@ class Exchange:
     async def _tick(self) -> None:
         """Started with the response head."""
         client, interval = self._client, self._timeouts.keepalive
-        while True:
-            await trio.sleep_until(due := self._wrote + interval)
-            if self._wrote + interval > due:
+        while not self._over:
+            with self._nap("ticker", due := self._wrote + interval):
+                await trio.sleep_forever()
+            if self._over or self._wrote + interval > due:
                 continue
             now = trio.current_time()
             if client.wire.backlog:
@@ -241,10 +253,12 @@ class Exchange:
         """Waits for the client to leave, until the nearest deadline; events only move a number."""
         trace, idle = self._trace, self._timeouts.idle
         due = trace.heard + idle
-        while True:
-            with trio.move_on_at(min(due, self._head_due, self._deadline)):
+        while not self._over:
+            with self._nap("watchdog", min(due, self._head_due, self._deadline)):
                 await self._client.wait_for_hangup()
                 return self._fail(Failure(Cause.CLIENT_LEFT))
+            if self._over:
+                return
             now, due = trio.current_time(), trace.heard + idle
             if now >= self._deadline:
                 return self._fail(Failure(Cause.DEADLINE))

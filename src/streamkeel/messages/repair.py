@@ -190,7 +190,9 @@ def _fresh_id(wanted: str, used: set[str]) -> str:
 def _answered(calls: list[tuple[str, str]], run: list[Json]) -> list[Json]:
     blocks = [block for message in run for block in blocks_of(message.get("content"))]
     results = [block for block in blocks if block["type"] == "tool_result"]
-    in_place = results == blocks[: len(results)] and (not calls or (run and run[0]["role"] == "user"))
+    if not (calls or results):
+        return run
+    in_place = results == blocks[: len(results)] and run and run[0]["role"] == "user"
     if in_place and sorted(calls) == sorted((r["tool_use_id"], r["tool_use_id"]) for r in results):
         return run
 

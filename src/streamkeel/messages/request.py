@@ -129,8 +129,11 @@ class Request:
     @property
     def effort(self) -> str | None:
         """A system message's effort holds from there on, over the request's."""
-        configs = [self.fields.output_config, *(message.output_config for message in self.fields.messages)]
-        return next((config.effort for config in reversed(configs) if config and config.effort), None)
+        holders: list[Fields | _Message] = [self.fields, *self.fields.messages]
+        for holder in reversed(holders):
+            if holder.output_config and holder.output_config.effort:
+                return holder.output_config.effort
+        return None
 
     def estimate_tokens(self) -> int:
         return 1 + sum(_estimate([self.body.get(key) for key in ("system", "tools", "messages")]))

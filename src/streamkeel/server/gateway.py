@@ -128,7 +128,7 @@ class Gateway:
             raise
 
     def _endpoint(self, client: Connection, config: Config) -> Endpoint:
-        if any(name == b"via" and self.upstreams.via in value for name, value in client.headers):
+        if self.upstreams.via in b"".join([value for name, value in client.headers if name == b"via"]):
             raise HttpError(508, f"streamkeel: {Cause.LOOP.phrase}; correct the upstream's base_url")
         endpoint = self._endpoints.get(client.path)
         if client.path != "/healthz":  # a load balancer's probe names any host
