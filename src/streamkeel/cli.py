@@ -28,7 +28,9 @@ def main() -> int:
     parser.add_argument(
         "command", nargs="?", choices=_COMMANDS, metavar="COMMAND", help="each has its own --help"
     )
-    arguments = parser.parse_args(sys.argv[1:2])
+    arguments, unknown = parser.parse_known_args(sys.argv[1:2])
+    if unknown:
+        parser.error("the command comes before its options, as in: streamkeel serve --config FILE")
     if arguments.version:
         print(import_module("importlib.metadata").version("streamkeel"))
         return 0

@@ -12,7 +12,7 @@ from typing import Literal
 import httpx
 
 from streamkeel.models import Facts, facts_for
-from streamkeel.settings import Route, Settings, SettingsError, Upstream
+from streamkeel.settings import Route, Settings, SettingsError, Upstream, default_path
 
 DEFAULT_GEMINI_MODEL = "gemini-3.8-flash"
 DialectName = Literal["gemini", "anthropic", "openai"]
@@ -104,7 +104,10 @@ def _split(target: str) -> tuple[str, str]:
 
 def _default_upstreams(env: Mapping[str, str]) -> dict[str, Upstream]:
     if not env.get("GEMINI_API_KEY"):
-        raise SettingsError("no upstream: set GEMINI_API_KEY, or add [upstreams.NAME] to a settings file")
+        raise SettingsError(
+            "no upstream: set GEMINI_API_KEY, or add [upstreams.NAME] to the settings file "
+            f"({default_path(env)}, unless --config names another)"
+        )
     return {"google": Upstream("gemini", api_key_env="GEMINI_API_KEY")}
 
 

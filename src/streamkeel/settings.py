@@ -1,10 +1,11 @@
 """The settings file: its shape, its defaults, and errors that name what is wrong."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar, get_args
 from urllib.parse import urlsplit
 
 import msgspec
@@ -15,6 +16,7 @@ Count = Annotated[int, Meta(gt=0)]
 Kind = Literal["gemini", "vertex", "anthropic", "openai"]
 Level = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 T = TypeVar("T")
+CONFIG_HELP = "the settings file (default: ~/.config/streamkeel/config.toml)"
 
 
 class SettingsError(Exception):
@@ -157,7 +159,29 @@ def _convert(table: object, shape: type[T], where: str = "") -> T:
     except msgspec.ValidationError as error:
         text = str(error).replace("Object contains unknown field", "unknown key")
         text = text.replace("Object missing required field", "missing key").replace("`$.", "`")
-        raise SettingsError(where + text) from None
+        raise SettingsError(where + text + _hint(text)) from None
+
+
+def _hint(problem: str) -> str:
+    """What to write instead, for the slips that msgspec only names."""
+    from difflib import get_close_matches
+
+    types = {key: kind for table in Table.__subclasses__() for key, kind in table.__annotations__.items()}
+    if unknown := re.match(r"unknown key `(.*?)`", problem):
+        if unknown[1] in ("listen", "client_key_env", "client_key_file"):
+            return "; it goes above the first table"
+        if unknown[1] in types:
+            return "; it belongs in another table"
+        return "".join(f"; did you mean `{key}`?" for key in get_close_matches(unknown[1], types, n=1))
+    if choice := re.match(r"Invalid enum value .*?(\w+)(\[\d+\])?`$", problem):
+        return f"; use one of {', '.join(_choices(types[choice[1]]))}"
+    if table := re.fullmatch(r"Expected `array`, got `object` - at `(routes|models)`", problem):
+        return f"; write [[{table[1]}]]"
+    return ""
+
+
+def _choices(kind: object) -> list[str]:
+    return [kind] if isinstance(kind, str) else [word for part in get_args(kind) for word in _choices(part)]
 
 
 _KEYS_OF_ONE_KIND = {

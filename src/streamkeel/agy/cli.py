@@ -49,7 +49,9 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("database", type=Path, metavar="DATABASE", help="the conversation's .db file")
     explain.add_argument("--before", type=Path, metavar="COPY", help="the database as the turn began")
     for command, default in ((parser, None), (explain, argparse.SUPPRESS)):  # before or after `explain`
-        command.add_argument("--config", type=Path, default=default, metavar="FILE", help="the settings file")
+        command.add_argument(
+            "--config", type=Path, default=default, metavar="FILE", help=settings.CONFIG_HELP
+        )
     return parser
 
 

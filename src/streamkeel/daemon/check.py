@@ -58,7 +58,7 @@ def main(argv: list[str]) -> int:
         description="Validate the settings, and ask each target for a one-word reply.",
         epilog="Exit status: 0 if nothing failed, 1 if a check failed, 2 if the settings cannot be used.",
     )
-    parser.add_argument("--config", type=Path, metavar="FILE", help="the settings file")
+    parser.add_argument("--config", type=Path, metavar="FILE", help=settings.CONFIG_HELP)
     parser.add_argument("--model", help="the model to ask for, where a route leaves that to the client")
     parser.add_argument("--offline", action="store_true", help="check the settings only")
     arguments = parser.parse_args(argv)

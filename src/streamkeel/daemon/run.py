@@ -73,7 +73,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         usage="%(prog)s [--config FILE] [--log FILE] [--quiet] -- COMMAND [ARGUMENT ...]",
         description="Run a command, such as claude, with a gateway of its own.",
     )
-    parser.add_argument("--config", type=Path, metavar="FILE", help="the settings file")
+    parser.add_argument("--config", type=Path, metavar="FILE", help=settings.CONFIG_HELP)
     parser.add_argument(
         "--log", type=Path, metavar="FILE", help="instead of ~/.local/state/streamkeel/run.log"
     )

@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
         prog="streamkeel serve",
         description="Run the gateway. SIGHUP reloads the settings; SIGTERM lets replies finish, then exits.",
     )
-    parser.add_argument("--config", type=Path, metavar="FILE", help="the settings file")
+    parser.add_argument("--config", type=Path, metavar="FILE", help=settings.CONFIG_HELP)
     parser.add_argument("--listen", metavar="HOST:PORT", help="instead of `listen` in the settings")
     arguments = parser.parse_args(argv)
 
