@@ -199,7 +199,7 @@ def test_the_demo(tmp_path):
     assert (process.returncode, err) == (0, "")
     assert re.findall(r"^   without +(\w+)", out, re.MULTILINE) == ["BROKEN"] * 5
     assert re.findall(r"^   with +(\w+)", out, re.MULTILINE) == ["WHOLE"] * 4 + ["ENDED"]
-    assert re.search(r"cut three times.*\n.*\n.*WHOLE +39 of 39 words", out)
+    assert re.search(r"cut three times.*\n.*\n.*WHOLE +39 of 39 words.*in 4 attempts", out)
     assert max(map(len, out.splitlines())) <= 80
 
 

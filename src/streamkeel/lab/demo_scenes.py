@@ -58,7 +58,7 @@ class Scene:
 SCENES = [
     Scene(
         "The connection is cut three times in one answer",
-        [*(Takes(fault=Fault.RESET, after=after) for after in (12, 13, 13)), Takes()],
+        [*(Takes(fault=Fault.RESET, after=after) for after in (12, 22, 22)), Takes()],
     ),
     Scene(
         "An overload error arrives while the model thinks",
