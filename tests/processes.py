@@ -19,7 +19,7 @@ from urllib.parse import urlsplit
 import trio
 
 from streamkeel.lab import client
-from streamkeel.lab.rig import KEY, MODELS
+from streamkeel.lab.rig import KEY
 from streamkeel.lab.upstream import ScriptedUpstream
 from streamkeel.server.listen import accept_forever, bind, url_of
 
@@ -73,21 +73,6 @@ def upstream(script, **options):
     with bind("127.0.0.1:0") as listener, in_thread(accept):
         scripted.url = url_of(listener)
         yield scripted
-
-
-def settings_for(url, dialect="gemini", more="", *, top="", model=""):
-    """One upstream, named "up", for every model. `top` is top-level keys, and `more` further tables."""
-    return f"""
-        {top}
-        [[routes]]
-        match = "*"
-        targets = ["up/{model or MODELS[dialect]}"]
-        [upstreams.up]
-        kind = "{dialect}"
-        base_url = "{url}"
-        api_key_env = "UPSTREAM_KEY"
-        {more}
-    """
 
 
 def environment(scratch, **more):

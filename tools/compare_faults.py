@@ -20,13 +20,14 @@ import trio
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from bench import gateways, install
-from processes import serve, settings_for, upstream
+from processes import serve, upstream
 from real_client.claude import VERSIONS, Claude
 from real_client.provider import cut, error, under_its_own_name
 
 from streamkeel.lab.faults import Fault
 from streamkeel.lab.frames import Call, Think, frames
 from streamkeel.lab.model import rest_of, turns, words_of
+from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import Play, json_play
 from streamkeel.messages.collect import collect
 

@@ -17,10 +17,11 @@ import trio
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from processes import serve, settings_for, upstream
+from processes import serve, upstream
 from real_client.claude import VERSIONS, Claude
 
 from streamkeel.lab.frames import Call, frames
+from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import Play, in_turn
 from streamkeel.messages.reply import KEEPALIVE
 

@@ -7,6 +7,7 @@ import pytest
 from contract.streams import gist_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from plays import DIALECTS
 
 from streamkeel.contract import violations
 from streamkeel.lab.client import question
@@ -16,7 +17,6 @@ from streamkeel.lab.replay_run import Replay
 from streamkeel.lab.rig import at_once
 from streamkeel.lab.upstream import Play
 
-DIALECTS = ["anthropic", "gemini", "openai"]
 one_of = st.sampled_from
 words = one_of(["", " ", "\n\n", "keel", " 龙骨 🌊", "overloaded_error", "data: x\r\n"]) | st.text(max_size=6)
 arguments = one_of(["", "{}", '{"a":', '"é"}', '{"a":"é"}', "[]", "null", "}"])

@@ -1,20 +1,15 @@
 """Short names for scripts, so that a test reads: send this, cut here, expect that."""
 
+from plays import says
+
 from streamkeel import settings
 from streamkeel.config import Config
-from streamkeel.lab.faults import paced
 from streamkeel.lab.frames import frames
 from streamkeel.lab.model import rest_of, words_of
 from streamkeel.lab.rig import config_for, open_rig
-from streamkeel.lab.upstream import Play, in_turn, json_play
+from streamkeel.lab.upstream import Play, in_turn
 
-DIALECTS = ["gemini", "anthropic", "openai"]
-NO_RECOVERY = "[recovery]\nattempts = 0\n"
 _ENDING_FRAMES = {"gemini": 1, "anthropic": 3, "openai": 3}
-
-
-def says(*items, every=0):
-    return lambda request: Play(paced(frames(request.dialect, items), every))
 
 
 def cut_after(*items, ending="reset", silence=0):
@@ -29,10 +24,6 @@ def cut_after(*items, ending="reset", silence=0):
 
 def goes_on_with(answer, *then):
     return lambda request: says(*words_of(rest_of(answer, request)), *then)(request)
-
-
-def error(status, message="no", headers=None, **fields):
-    return json_play(status, {"error": {"message": message, **fields}}, headers)
 
 
 def gateway(dialect, *plays, more="", model=""):

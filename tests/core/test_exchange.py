@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import pytest
 import trio
-from core.helpers import DIALECTS, NO_RECOVERY, cut_after, error, gateway, kinds, says
+from core.helpers import cut_after, gateway, kinds
+from plays import DIALECTS, NO_RECOVERY, error, says
 
 from streamkeel.contract import violations
 from streamkeel.dialects import base

@@ -9,7 +9,8 @@ import httpx
 import pytest
 import trio
 import trustme
-from core.helpers import NO_RECOVERY, cut_after, says
+from core.helpers import cut_after
+from plays import NO_RECOVERY, says
 
 from streamkeel.lab import client
 from streamkeel.lab.client import question

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 import trio
-from core.helpers import DIALECTS, cut_after, error, gateway, goes_on_with, hosts, kinds, says, two_targets
+from core.helpers import cut_after, gateway, goes_on_with, hosts, kinds, two_targets
+from plays import DIALECTS, error, says
 
 from streamkeel.failure import Kind
 from streamkeel.lab.client import question

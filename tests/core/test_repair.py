@@ -4,9 +4,9 @@ import copy
 import json
 import re
 
-from core.helpers import DIALECTS
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from plays import DIALECTS
 
 from streamkeel.dialects import DIALECTS as CODECS
 from streamkeel.dialects.base import Ask

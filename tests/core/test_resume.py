@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from core.helpers import DIALECTS, cut_after, error, gateway, goes_on_with, kinds, says
+from core.helpers import cut_after, gateway, goes_on_with, kinds
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from plays import DIALECTS, error, says
 
 from streamkeel.contract import violations
 from streamkeel.lab.client import question

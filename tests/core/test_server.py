@@ -4,7 +4,8 @@ import json
 
 import pytest
 import trio
-from core.helpers import gateway, says
+from core.helpers import gateway
+from plays import says
 
 from streamkeel.lab import client
 from streamkeel.lab.client import question

@@ -1,7 +1,8 @@
 import subprocess
 
 import pytest
-from daemon.helpers import Held, says
+from daemon.helpers import Held
+from plays import says
 from processes import PATIENCE, STREAMKEEL, environment, upstream
 
 

@@ -20,10 +20,6 @@ WHOLE = "It began, and it ended."
 CUT = "It began,\n\n[streamkeel: the gateway is shutting down; this reply is incomplete]"
 
 
-def says(text, dialect="gemini"):
-    return lambda request: Play(frames(dialect, [text]))
-
-
 class Held:
     """A script whose replies begin at once, and end after `release()`."""
 

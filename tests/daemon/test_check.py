@@ -1,16 +1,12 @@
 """`streamkeel check`: each finding says what to do, and the exit status tells."""
 
 import pytest
-from daemon.helpers import reserved_port, says
-from processes import settings_for
+from daemon.helpers import reserved_port
+from plays import error, says
 
 from streamkeel.lab.frames import Think, frames
-from streamkeel.lab.rig import KEY
-from streamkeel.lab.upstream import Play, in_turn, json_play
-
-
-def error(status, message):
-    return json_play(status, {"error": {"message": message}})
+from streamkeel.lab.rig import KEY, settings_for
+from streamkeel.lab.upstream import Play, in_turn
 
 
 @pytest.mark.parametrize("dialect", ["gemini", "anthropic", "openai"])
@@ -54,7 +50,7 @@ def test_a_working_fallback_does_not_hide_a_dead_target(command, up):
 
 def test_where_the_client_picks_the_model_it_says_what_was_not_tried(command, up):
     settings = f'[upstreams.up]\nkind = "openai"\nbase_url = "{up.url}"'
-    up.script = in_turn(error(404, "no such model"), says("OK", "openai"), error(401, "no"))
+    up.script = in_turn(error(404, "no such model"), says("OK"), error(401, "no"))
     assert "note up: reachable, but no model was tried" in command("check", settings).stdout
     assert "ok   up/llama: answered" in command("check", settings, "--model", "llama").stdout
     assert "FAIL up: the upstream rejected the credentials" in command("check", settings).stdout

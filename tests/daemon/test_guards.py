@@ -1,10 +1,12 @@
 """Who may call a real gateway, and how much."""
 
 import pytest
-from daemon.helpers import WHOLE, reserved_port, says, streams
-from processes import serve, settings_for, upstream, wait_for
+from daemon.helpers import WHOLE, reserved_port, streams
+from plays import says
+from processes import serve, upstream, wait_for
 
 from streamkeel.lab.client import question
+from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import Play, in_turn
 
 KEYED = 'client_key_env = "OURS"'
@@ -31,7 +33,7 @@ def test_with_a_key_only_health_and_the_page_are_open(tmp_path, up):
 
 
 def test_the_key_works_in_each_place_and_goes_no_further(tmp_path, up):
-    up.script = says("Hello.", "anthropic")
+    up.script = says("Hello.")
     settings = settings_for(up.url, "anthropic", top=KEYED)
     settings = settings.replace('api_key_env = "UPSTREAM_KEY"', "pass_client_credentials = true")
     with serve(tmp_path, settings, OURS) as gateway:

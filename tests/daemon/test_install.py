@@ -8,9 +8,10 @@ from urllib.parse import urljoin
 
 import pytest
 from daemon.helpers import REPOSITORY
-from processes import PATIENCE, environment, serve, settings_for
+from processes import PATIENCE, environment, serve
 
 from streamkeel.lab.client import question
+from streamkeel.lab.rig import settings_for
 
 pytestmark = pytest.mark.system
 

@@ -4,12 +4,12 @@ import json
 import subprocess
 
 import pytest
-from daemon.helpers import says
-from processes import STREAMKEEL, settings_for, upstream
+from plays import says
+from processes import STREAMKEEL, upstream
 from real_client.claude import VERSIONS, Claude, Outcome
 
 from streamkeel.lab.frames import Call, frames
-from streamkeel.lab.rig import KEY
+from streamkeel.lab.rig import KEY, settings_for
 from streamkeel.lab.upstream import Play, in_turn
 
 pytestmark = pytest.mark.real_client
@@ -33,7 +33,7 @@ def ask(claude, settings, **env):
 def test_a_tool_loop_with_a_cut_works_whatever_the_user_had_set(claude, up):
     call = Call("Bash", {"command": "printenv UPSTREAM_KEY || echo withheld"})
     up.script = in_turn(Play(ending="reset"), Play(frames("gemini", [call])), says("Done."))
-    with upstream(says("Astray.", "anthropic")) as astray:
+    with upstream(says("Astray.")) as astray:
         own = {"ANTHROPIC_BASE_URL": astray.url, "ANTHROPIC_AUTH_TOKEN": "their-own"}
         (claude.home / "settings.json").write_text(json.dumps({"env": {"ANTHROPIC_API_KEY": "stored"}}))
         proxies = dict.fromkeys(("HTTP_PROXY", "http_proxy"), astray.url)
@@ -45,7 +45,7 @@ def test_a_tool_loop_with_a_cut_works_whatever_the_user_had_set(claude, up):
 
 @pytest.mark.parametrize("source", ["variable", "settings", "helper"])
 def test_the_clients_own_credentials_are_passed_on_and_ours_are_not(claude, up, source):
-    up.script = says("Done.", "anthropic")
+    up.script = says("Done.")
     own = {"ANTHROPIC_API_KEY": "their-own"}
     stored = {"settings": {"env": own}, "helper": {"apiKeyHelper": "echo their-own"}}
     (claude.home / "settings.json").write_text(json.dumps(stored.get(source, {})))

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 from daemon.helpers import DEPLOY, WHOLE, is_refused, reserved_port, streams
-from processes import PATIENCE, connect, send, serve, settings_for, wait_for
+from processes import PATIENCE, connect, send, serve, wait_for
 
 from streamkeel.contract import violations
 from streamkeel.lab.client import question, request_bytes
 from streamkeel.lab.frames import Call, Think, frames
+from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import Play, json_play
 
 pytestmark = pytest.mark.system

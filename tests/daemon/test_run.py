@@ -11,11 +11,11 @@ from contextlib import contextmanager
 
 import pytest
 from daemon.helpers import WHOLE, is_refused, streams
-from processes import PATIENCE, STREAMKEEL, environment, send, settings_for, wait_for
+from processes import PATIENCE, STREAMKEEL, environment, send, wait_for
 
 from streamkeel.lab.client import question
 from streamkeel.lab.frames import frames
-from streamkeel.lab.rig import KEY
+from streamkeel.lab.rig import KEY, settings_for
 from streamkeel.lab.upstream import Play, in_turn
 
 PRINT_ENVIRONMENT = "import json, os; print(json.dumps(dict(os.environ)), flush=True)"

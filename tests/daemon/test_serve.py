@@ -10,11 +10,11 @@ from contextlib import suppress
 
 import pytest
 from daemon.helpers import DEPLOY, WHOLE, activated, is_refused, reserved_port, streams
-from processes import PATIENCE, STREAMKEEL, environment, send, serve, settings_for, wait_for
+from processes import PATIENCE, STREAMKEEL, environment, send, serve, wait_for
 
 from streamkeel.daemon import logs
 from streamkeel.lab.client import question
-from streamkeel.lab.rig import KEY
+from streamkeel.lab.rig import KEY, settings_for
 from streamkeel.server.listen import bind
 
 

@@ -5,10 +5,12 @@ import socket
 import time
 
 import pytest
-from daemon.helpers import CUT, WHOLE, activated, is_refused, notifications, says, streams
-from processes import PATIENCE, send, serve, settings_for, upstream, wait_for
+from daemon.helpers import CUT, WHOLE, activated, is_refused, notifications, streams
+from plays import says
+from processes import PATIENCE, send, serve, upstream, wait_for
 
 from streamkeel.lab.client import question, request_bytes
+from streamkeel.lab.rig import settings_for
 from streamkeel.server.listen import bind, url_of
 
 LONG_DRAIN = "[timeouts]\ndrain = 3600"

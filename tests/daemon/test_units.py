@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 from daemon.helpers import DEPLOY, is_refused, reserved_port
-from processes import STREAMKEEL, environment, send, settings_for, wait_for
+from processes import STREAMKEEL, environment, send, wait_for
 
 from streamkeel.lab.client import question
+from streamkeel.lab.rig import settings_for
 
 pytestmark = pytest.mark.system
 

@@ -4,16 +4,14 @@ import json
 from dataclasses import dataclass
 
 from dialects.sdk_types import check_gemini, check_openai
+from plays import error, says
 
 from streamkeel.contract import violations
 from streamkeel.lab.client import Seen, question
-from streamkeel.lab.frames import frames
 from streamkeel.lab.rig import at_once, config_for, open_rig
-from streamkeel.lab.upstream import Play, Received, in_turn, json_play
+from streamkeel.lab.upstream import Play, Received, in_turn
 
-DIALECTS = ("gemini", "anthropic", "openai")
 TRANSLATED = ("gemini", "openai")
-ONE_TRY = "[recovery]\nattempts = 0"
 PNG = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="}}
 PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0x"}}
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
@@ -58,10 +56,6 @@ def talk(config, *plays, to="", more="", headers=None, path="/v1/messages", chec
     return result
 
 
-def says(*items, **options):
-    return lambda request: Play(frames(request.dialect, items, **options))
-
-
 def stream(*payloads, ending="clean"):
     texts = (payload if isinstance(payload, str) else json.dumps(payload) for payload in payloads)
     return Play([f"data: {text}\n\n".encode() for text in texts], ending)
@@ -80,7 +74,7 @@ def delta(finish=None, **fields):
 
 
 def rejects(message, status=400, **fields):
-    return json_play(status, {"error": {"message": message, **fields}})
+    return error(status, message, **fields)
 
 
 def tool(name="read", **fields):

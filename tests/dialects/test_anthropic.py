@@ -1,15 +1,8 @@
 """The Anthropic dialect relays what it does not know, and trusts no gateway's stream."""
 
 import pytest
-from dialects.talk import (
-    DIALECTS,
-    ONE_TRY,
-    next_turn,
-    stream,
-    talk,
-    text,
-    user,
-)
+from dialects.talk import next_turn, stream, talk, text, user
+from plays import DIALECTS, NO_RECOVERY
 
 from streamkeel import settings
 from streamkeel.config import Config
@@ -92,7 +85,7 @@ SLOPPY = {
 @pytest.mark.parametrize("shape", SLOPPY)
 def test_a_sloppy_gateway_gives_a_legal_stream(shape):
     events, wanted = SLOPPY[shape]
-    seen = talk("anthropic", stream(*events), more=ONE_TRY).seen
+    seen = talk("anthropic", stream(*events), more=NO_RECOVERY).seen
     assert (seen.blocks, seen.stop_reason) == (wanted, "tool_use" if wanted == CALLED else "end_turn")
 
 
@@ -106,7 +99,7 @@ def test_a_sloppy_gateway_gives_a_legal_stream(shape):
     ],
 )
 def test_a_gateway_that_hides_a_failure_is_found_out(rest):
-    cut = talk("anthropic", stream(START, HI, *rest), more=ONE_TRY)
+    cut = talk("anthropic", stream(START, HI, *rest), more=NO_RECOVERY)
     assert (cut.kinds, cut.seen.stop_reason) == (["text"], "max_tokens")
     assert cut.seen.text.startswith("Hi\n\n[streamkeel:")
 

@@ -1,20 +1,8 @@
 """Requests that a server rejects, and that the gateway can put in another way."""
 
 import pytest
-from dialects.talk import (
-    ONE_TRY,
-    PDF,
-    PNG,
-    assistant,
-    call,
-    next_turn,
-    rejects,
-    result,
-    says,
-    talk,
-    tool,
-    user,
-)
+from dialects.talk import PDF, PNG, assistant, call, next_turn, rejects, result, talk, tool, user
+from plays import NO_RECOVERY, says
 
 from streamkeel.lab.frames import Call, Think
 
@@ -73,7 +61,7 @@ def test_a_forced_tool_is_asked_for_in_words_and_checked():
     mended = talk("openai", NO_CHOICE, says(Call("read", {})), **fields)
     assert mended.calls == [("read", {})] and "tool_choice" not in mended.sent
     assert [entry["function"]["name"] for entry in mended.sent["tools"]] == ["read"]
-    assert "made no call" in talk("openai", NO_CHOICE, FINE, stream=False, more=ONE_TRY, **fields).error
+    assert "made no call" in talk("openai", NO_CHOICE, FINE, stream=False, more=NO_RECOVERY, **fields).error
 
 
 def test_a_json_schema_is_asked_for_in_words():

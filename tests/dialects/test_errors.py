@@ -4,13 +4,8 @@ import json
 import logging
 
 import pytest
-from dialects.talk import (
-    DIALECTS,
-    rejects,
-    says,
-    stream,
-    talk,
-)
+from dialects.talk import rejects, stream, talk
+from plays import DIALECTS, says
 
 from streamkeel.lab.rig import KEY
 from streamkeel.lab.upstream import Play, json_play

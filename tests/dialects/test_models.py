@@ -4,15 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
-from dialects.talk import (
-    PNG,
-    assistant,
-    rejects,
-    says,
-    talk,
-    tool,
-    user,
-)
+from dialects.talk import PNG, assistant, rejects, talk, tool, user
+from plays import says
 
 from streamkeel import settings
 from streamkeel.config import Config

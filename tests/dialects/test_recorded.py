@@ -3,13 +3,8 @@
 import json
 
 import pytest
-from dialects.talk import (
-    DIALECTS,
-    ONE_TRY,
-    SEARCH,
-    next_turn,
-    talk,
-)
+from dialects.talk import SEARCH, next_turn, talk
+from plays import DIALECTS, NO_RECOVERY
 
 from streamkeel.lab.upstream import Play
 
@@ -138,7 +133,7 @@ def test_signatures_and_reasoning_return_to_their_provider_only(recorded_streams
 @pytest.mark.parametrize("name", FAILING)
 def test_a_failing_recording_is_not_passed_off_as_whole(recorded_streams, name):
     data = (recorded_streams / f"{name}.sse").read_bytes()
-    seen = talk(name.partition("/")[0], Play([data]), more=ONE_TRY).seen
+    seen = talk(name.partition("/")[0], Play([data]), more=NO_RECOVERY).seen
     assert seen.text.endswith(f"{FAILING[name]}; this reply is incomplete]")
 
 

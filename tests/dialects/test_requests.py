@@ -2,7 +2,6 @@
 
 import pytest
 from dialects.talk import (
-    DIALECTS,
     PDF,
     PNG,
     TRANSLATED,
@@ -11,13 +10,13 @@ from dialects.talk import (
     delta,
     next_turn,
     result,
-    says,
     stream,
     talk,
     text,
     tool,
     user,
 )
+from plays import DIALECTS, says
 
 from streamkeel.lab.frames import Call, Think
 

@@ -1,19 +1,8 @@
 """Gemini's and OpenAI's streams, in the shapes that providers really send."""
 
 import pytest
-from dialects.talk import (
-    DIALECTS,
-    ONE_TRY,
-    SEARCH,
-    delta,
-    next_turn,
-    parts,
-    says,
-    stream,
-    talk,
-    text,
-    tool,
-)
+from dialects.talk import SEARCH, delta, next_turn, parts, stream, talk, text, tool
+from plays import DIALECTS, NO_RECOVERY, says
 
 from streamkeel.lab.faults import paced
 from streamkeel.lab.frames import Call, frames
@@ -56,7 +45,7 @@ def test_a_failed_gemini_finish_is_retried(reason):
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_a_clean_close_in_mid_sentence_is_a_failure(dialect):
     unended = frames(dialect, ["It was a"])[: -1 if dialect == "gemini" else -3]
-    seen = talk(dialect, Play(unended), more=ONE_TRY).seen
+    seen = talk(dialect, Play(unended), more=NO_RECOVERY).seen
     assert seen.stop_reason == "max_tokens"
     assert seen.text.startswith("It was a\n\n[streamkeel: the upstream stream ended early")
 
@@ -122,7 +111,7 @@ def test_a_safety_block_is_a_refusal(chunk):
 )
 def test_openai_finish_reasons(reasons, wanted):
     for reason in reasons.split():
-        seen = talk("openai", stream(delta(content="Hi"), delta(reason), DONE), more=ONE_TRY).seen
+        seen = talk("openai", stream(delta(content="Hi"), delta(reason), DONE), more=NO_RECOVERY).seen
         assert (seen.stop_reason, seen.text == "Hi") == (wanted or "max_tokens", bool(wanted)), reason
 
 

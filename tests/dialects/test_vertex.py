@@ -11,12 +11,8 @@ import trio
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from dialects.sdk_types import check_gemini
-from dialects.talk import (
-    SEARCH,
-    rejects,
-    says,
-    tool,
-)
+from dialects.talk import SEARCH, rejects, tool
+from plays import says
 
 from streamkeel import settings
 from streamkeel.config import Config

@@ -1,6 +1,5 @@
 """Headless Chromium, driven over its DevTools protocol."""
 
-import base64
 import json
 import os
 import shutil
@@ -72,9 +71,6 @@ class Tab:
 
     async def until_shown(self, text):
         await self.until(f"document.body.innerText.includes({json.dumps(text)})")
-
-    async def screenshot(self):
-        return base64.b64decode((await self.call("Page.captureScreenshot"))["data"])
 
 
 @asynccontextmanager

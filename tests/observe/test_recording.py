@@ -14,6 +14,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 from observe.scenes import ANSWER, BUSY, GATEWAY_KEY, answer, two_upstreams
+from plays import DIALECTS
 
 from streamkeel import settings
 from streamkeel.config import Config
@@ -27,7 +28,6 @@ from streamkeel.observe import folder, recorder
 from streamkeel.observe.masking import Masks
 from streamkeel.observe.recording import Received, parse
 
-DIALECTS = ("gemini", "anthropic", "openai")
 CUT = answer("reset", after=20)
 
 

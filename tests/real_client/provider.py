@@ -9,7 +9,6 @@ from streamkeel.lab.model import turns
 from streamkeel.lab.upstream import Play, json_play
 from streamkeel.recovery.resume import GO_ON
 
-DIALECTS = ("gemini", "anthropic", "openai")
 GOOGLE_STAND_IN = "skip_thought_signature_validator"
 
 

@@ -1,6 +1,7 @@
 """Claude Code carries on after a cut, and its next turn works."""
 
 import pytest
+from plays import NO_RECOVERY
 from real_client.provider import Provider, Say
 
 from streamkeel.lab.frames import Call, Think
@@ -10,7 +11,6 @@ from streamkeel.messages import marks
 pytestmark = pytest.mark.real_client
 
 ANSWER = " ".join(f"word{number}" for number in range(60))
-NO_RECOVERY = "[recovery]\nattempts = 0"
 
 
 def work(request):

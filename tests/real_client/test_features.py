@@ -6,8 +6,9 @@ import struct
 import zlib
 
 import pytest
+from plays import DIALECTS
 from real_client.claude import Claude
-from real_client.provider import DIALECTS, Provider, Say, error
+from real_client.provider import Provider, Say, error
 
 from streamkeel.lab.frames import Call, Think
 from streamkeel.lab.upstream import Play

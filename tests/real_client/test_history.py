@@ -1,8 +1,9 @@
 """A conversation goes on, whatever another gateway or provider left in it."""
 
 import pytest
+from plays import DIALECTS
 from processes import upstream
-from real_client.provider import DIALECTS, Provider, Say, under_its_own_name
+from real_client.provider import Provider, Say, under_its_own_name
 
 from streamkeel.lab.frames import Call, Think, frames
 from streamkeel.lab.model import turns

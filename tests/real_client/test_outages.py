@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 import pytest
-from real_client.provider import DIALECTS, Provider, Say, error
+from plays import DIALECTS
+from real_client.provider import Provider, Say, error
 
 from streamkeel.lab.faults import Fault
 from streamkeel.lab.frames import Think

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from streamkeel.contract import Violation
+from streamkeel.daemon.logs import printable
 from streamkeel.failure import Json
 from streamkeel.lab.client import Seen
 
@@ -14,7 +15,7 @@ _RETRY_HEADERS = ("retry-after", "x-should-retry")
 
 def show(line: str) -> None:
     """Print `line` with every control character spelled out, since it may hold a model's text."""
-    print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), flush=True)
+    print(printable(line), flush=True)
 
 
 def client_view(seen: Seen) -> Iterator[str]:

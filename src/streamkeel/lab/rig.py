@@ -26,21 +26,27 @@ KEY = "scripted-upstream-key"
 MODELS = {"gemini": "gemini-3.8-flash", "anthropic": "claude-opus-5-6", "openai": "deepseek-reasoner"}
 
 
-def config_for(
-    dialect: DialectName, more: str = "", *, model: str = "", url: str = "http://localhost"
-) -> Config:
-    """One upstream, named "up", for every model. `more` is further TOML: first keys of that upstream."""
-    text = f"""
+def settings_for(
+    url: str, dialect: DialectName = "gemini", more: str = "", *, top: str = "", model: str = ""
+) -> str:
+    """One upstream, "up", for every model. `top` is top-level keys; `more` is its keys, then tables."""
+    return f"""
+        {top}
         [[routes]]
         match = "*"
         targets = ["up/{model or MODELS[dialect]}"]
         [upstreams.up]
         kind = "{dialect}"
         base_url = "{url}"
-        api_key_env = "KEY"
+        api_key_env = "UPSTREAM_KEY"
         {more}
     """
-    return Config(settings.parse(text), {"KEY": KEY})
+
+
+def config_for(
+    dialect: DialectName, more: str = "", *, model: str = "", url: str = "http://localhost"
+) -> Config:
+    return Config(settings.parse(settings_for(url, dialect, more, model=model)), {"UPSTREAM_KEY": KEY})
 
 
 class Rig:
