@@ -1,6 +1,5 @@
 """A gateway's life on its listening sockets, from the first connection to the end of the drain."""
 
-import gc
 import logging
 import resource
 import socket
@@ -9,6 +8,7 @@ from contextlib import suppress
 
 import trio
 
+from streamkeel.daemon import memory
 from streamkeel.server.gateway import Gateway
 from streamkeel.server.listen import accept_forever
 
@@ -37,10 +37,11 @@ class Service:
     async def run(self) -> None:
         """Returns once stopped and drained."""
         _raise_file_limit()
-        _tune_memory()
+        memory.tune()
         async with trio.open_nursery() as handlers:
             handlers.start_soon(self._gateway.upstreams.tend)
             async with trio.open_nursery() as accepting:
+                accepting.start_soon(memory.give_back_forever)
                 for listener in self._listeners:
                     accepting.start_soon(accept_forever, listener, self._gateway.handle, handlers)
                 await self._stopping.wait()
@@ -66,15 +67,6 @@ class Service:
             if not self._gateway.open_requests and trio.current_time() > grace_ends:
                 return
             await trio.sleep(_POLL_SECONDS)
-
-
-def _tune_memory() -> None:
-    gc.freeze()  # what is loaded now stays, so no collection need look at it again
-    # At the default of 700, each collection ages the open streams' objects, and soon all are scanned.
-    gc.set_threshold(10_000)
-    # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each copy
-    # of a large request is mapped afresh, and its page faults are a fifth of the request's cost.
-    bytes(2 * 2**20)
 
 
 def _raise_file_limit() -> None:
