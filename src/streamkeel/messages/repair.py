@@ -225,4 +225,4 @@ def _answered(calls: list[tuple[str, str]], run: list[Json]) -> list[Json]:
 def _orphan(result: Json) -> list[Json]:
     inner = _without_blanks(blocks_of(result.get("content")))
     shown = [text(f"Tool: {b['tool_name']}") if b["type"] == "tool_reference" else b for b in inner]
-    return [text("Result of an earlier tool call:"), *(b for b in shown if b["type"] != "tool_result")]
+    return [text("Result of an earlier tool call:"), *shown]

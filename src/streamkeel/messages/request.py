@@ -179,7 +179,7 @@ def _check_depth(body: Json) -> None:
     raise RecursionError
 
 
-def _check_blocks(content: object, where: str) -> None:
+def _check_blocks(content: object, where: str, *, nested: bool = False) -> None:
     if not isinstance(content, list):
         return
     for index, block in enumerate(content):
@@ -187,12 +187,14 @@ def _check_blocks(content: object, where: str) -> None:
         shape = _BLOCKS.get(kind) if isinstance(kind, str) else _ANY_BLOCK
         if shape is not None:
             checked(block, shape, f"{where}[{index}]")
+        if nested and kind in ("tool_use", "tool_result"):
+            raise HttpError(400, f"{where}[{index}]: a `{kind}` block cannot be inside another block")
         if kind == "tool_result":
-            _check_blocks(block.get("content"), f"{where}[{index}].content")
+            _check_blocks(block.get("content"), f"{where}[{index}].content", nested=True)
         elif kind in ("tool_addition", "tool_removal") and "definition" in block["tool"]:
             checked(block["tool"]["definition"], Tool, f"{where}[{index}].tool.definition")
         elif kind in ("image", "document"):
-            _check_blocks(block["source"].get("content"), f"{where}[{index}].source.content")
+            _check_blocks(block["source"].get("content"), f"{where}[{index}].source.content", nested=True)
 
 
 BYTES_PER_TOKEN = 4
