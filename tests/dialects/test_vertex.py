@@ -75,16 +75,16 @@ def tokens(tmp_path, monkeypatch):
     service.server_close()
 
 
-def vertex(tokens, *plays):
-    file = f"""
-        routes = [{{match = "*", targets = ["up"]}}]
+def vertex(tokens, *plays, names_file=True):
+    file = """
+        routes = [{match = "*", targets = ["up"]}]
         recovery.attempts = 0
         [upstreams.up]
         kind = "vertex"
         base_url = "http://localhost"
         location = "europe-west4"
-        credentials_file = '{tokens.file}'
     """
+    file += f"credentials_file = '{tokens.file}'" if names_file else ""
     return open_rig(Config(settings.parse(file), {}), in_turn(*plays or [FINE]))
 
 
@@ -106,6 +106,15 @@ async def test_gemini(tokens):
     assert asked.body["tools"][1] == {"googleSearch": {"excludeDomains": ["a.org"]}}
     assert set(counted.body) == {"contents", "systemInstruction"}
     check_gemini(asked.body)
+
+
+async def test_googles_default_credentials(tokens, monkeypatch):
+    # This variable is the first place that google-auth looks, so it goes no further.
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tokens.file))
+    monkeypatch.delenv("GOOGLE_CLOUD_PROJECT", raising=False)
+    async with vertex(tokens, names_file=False) as rig:
+        assert (await rig.send(question(model=GEMINI))).text == "Fine."
+    assert PLACE in rig.upstream.requests[0].path and bearers(rig) == ["1"]
 
 
 async def test_claude(tokens):
