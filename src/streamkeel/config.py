@@ -57,7 +57,7 @@ class Config:
         self.routes = settings.routes or _default_routes(upstreams)
         for index, route in enumerate(self.routes):
             for target in route.targets:
-                if (name := _split(target)[0]) not in upstreams:
+                if (name := split_target(target)[0]) not in upstreams:
                     known = ", ".join(upstreams)
                     raise SettingsError(f"routes[{index}]: no upstream is named {name!r} (known: {known})")
         self.offered = self._offered()
@@ -70,7 +70,7 @@ class Config:
         if route is None:
             return ()
         asked = route.match if model in self.offered else model
-        return tuple(self.target(name, own or asked) for name, own in map(_split, route.targets))
+        return tuple(self.target(name, own or asked) for name, own in map(split_target, route.targets))
 
     def target(self, upstream: str, model: str) -> Target:
         provider = self.providers[upstream]
@@ -85,8 +85,10 @@ class Config:
 
     def _offered(self) -> dict[str, Route]:
         """The ids that /v1/models lists. Claude Code hides any that lacks "claude" or "anthropic"."""
-        named = [route for route in self.routes if not re.search(r"[*?\[]", route.match)]
-        direct = [Route(t.strip(), (t,)) for route in self.routes for t in route.targets if _split(t)[1]]
+        named = [route for route in self.routes if is_one_name(route.match)]
+        direct = [
+            Route(t.strip(), (t,)) for route in self.routes for t in route.targets if split_target(t)[1]
+        ]
         offered: dict[str, Route] = {}
         for route in named + direct:
             visible = route in named and re.search("claude|anthropic", route.match)
@@ -97,7 +99,11 @@ class Config:
         return offered
 
 
-def _split(target: str) -> tuple[str, str]:
+def is_one_name(glob: str) -> bool:
+    return not re.search(r"[*?\[]", glob)
+
+
+def split_target(target: str) -> tuple[str, str]:
     upstream, _, model = target.partition("/")
     return upstream.strip(), model.strip()
 

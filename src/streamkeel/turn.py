@@ -13,7 +13,6 @@ from streamkeel.dialects.base import Ask, Decoder, Outbound, is_json
 from streamkeel.failure import Cause, Failure, Json, Kind
 from streamkeel.messages.events import Aside, Block, Content, Event, Finished, Started, Thinking, merged
 from streamkeel.messages.limits import Limits
-from streamkeel.messages.repair import repair
 from streamkeel.messages.reply import Reply
 from streamkeel.messages.request import BYTES_PER_TOKEN, Request, blocks_of
 from streamkeel.recovery.answer import Answer, Cut, Seam
@@ -52,7 +51,7 @@ class Turn:
         if not self.continues:
             ask = self._ask if self._ask.target is target else Ask(request, target, [], 0)
             messages = self.answer.next_attempt(
-                self._history(ask),
+                ask.history(),
                 # Constrained decoding can only begin at the beginning.
                 restart=self._restarting or request.schema is not None,
                 prefill=target.facts.prefill and not (target.dialect == "anthropic" and request.thinks),
@@ -121,10 +120,6 @@ class Turn:
             assert self.finished
             self.attempts.progressed()
             self.reply.finish(self.finished.stop_reason, self.usage, self.finished.frame)
-
-    def _history(self, ask: Ask) -> list[Json]:
-        origin = ask.target.origin if ask.old_thinking else None
-        return repair(self.request.body["messages"], origin, native=ask.target.dialect == "anthropic")
 
     def _handle(self, events: list[Event]) -> None:
         for event in events if len(events) == 1 else merged(events):
@@ -254,7 +249,7 @@ class Turn:
         else:
             new = structs.replace(ask, rejected_option=f"{ask.rejected_option or ''}\n{failure.detail}")
         encode = DIALECTS[ask.target.dialect].encode
-        before, after = (encode(structs.replace(a, messages=self._history(a))) for a in (ask, new))
+        before, after = (encode(structs.replace(a, messages=a.history())) for a in (ask, new))
         self._ask = new
         return before != after
 

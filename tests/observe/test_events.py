@@ -7,7 +7,7 @@ import trio
 from observe.scenes import ANSWER, BUSY, GATEWAY_KEY, answer, locked, two_upstreams
 from trio_websocket import ConnectionClosed, ConnectionRejected, wrap_client_stream
 
-from streamkeel.lab.client import question, request_bytes
+from streamkeel.lab.client import UPGRADE, question, request_bytes
 from streamkeel.lab.rig import KEY, open_rig
 from streamkeel.lab.upstream import in_turn, json_play
 from streamkeel.observe.events import ANSWER_SECONDS
@@ -15,12 +15,6 @@ from streamkeel.observe.page import FILES, MAX_VIEWERS
 from streamkeel.observe.snapshot import LIVE_ROWS
 from streamkeel.trace import Trace
 
-UPGRADE = {
-    "connection": "Upgrade",
-    "upgrade": "websocket",
-    "sec-websocket-version": "13",
-    "sec-websocket-key": "AAAAAAAAAAAAAAAAAAAAAA==",
-}
 HANDSHAKE = request_bytes(b"", UPGRADE, "GET", "/events")
 
 

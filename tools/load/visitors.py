@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from streamkeel import contract
-from streamkeel.lab.client import Seen, read_response, request_bytes
+from streamkeel.lab.client import UPGRADE, Seen, read_response, request_bytes
 from streamkeel.net.wire import Wire
 
 from ..bench.processes import Server
@@ -18,13 +18,7 @@ from .case import ROUTES, TLS_ROUTE, Case
 
 PAGES = ("/", "/status.js", "/metrics", "/healthz", "/events", "/v1/models")
 COUNT_PATH = "/v1/messages/count_tokens"
-_UPGRADE = {
-    "connection": "upgrade",
-    "upgrade": "websocket",
-    "sec-websocket-version": "13",
-    "sec-websocket-key": "c2l4dGVlbiBieXRlcyEhIQ==",
-}
-VIEW = request_bytes(b"", _UPGRADE, "GET", "/events")
+VIEW = request_bytes(b"", UPGRADE, "GET", "/events")
 _CLOSE_FRAME = b"\x88\x80\0\0\0\0"
 MOST_ABANDONED = 1000
 

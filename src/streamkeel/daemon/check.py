@@ -15,7 +15,7 @@ import trio
 from msgspec import structs
 
 from streamkeel import settings
-from streamkeel.config import DEFAULT_GEMINI_MODEL, Config, Provider
+from streamkeel.config import DEFAULT_GEMINI_MODEL, Config, Provider, is_one_name, split_target
 from streamkeel.daemon.logs import printable
 from streamkeel.daemon.serve import require_key_beyond_loopback, settings_file
 from streamkeel.failure import Cause, Kind
@@ -113,9 +113,9 @@ def _targets(config: Config, asked: str | None) -> list[tuple[str, str]]:
     for route in config.routes:
         match = route.match.strip()
         for target in route.targets:
-            upstream, _, model = map(str.strip, target.partition("/"))
+            upstream, model = split_target(target)
             on_google = config.providers[upstream].settings.kind in ("gemini", "vertex")
-            guesses = [asked, on_google and DEFAULT_GEMINI_MODEL, not re.search(r"[*?\[]", match) and match]
+            guesses = [asked, on_google and DEFAULT_GEMINI_MODEL, is_one_name(match) and match]
             matching = (guess for guess in guesses if isinstance(guess, str) and fnmatchcase(guess, match))
             targets.append((upstream, model or next(matching, _NO_MODEL)))
     return list(dict.fromkeys(targets))

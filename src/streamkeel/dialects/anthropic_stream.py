@@ -72,7 +72,7 @@ class AnthropicDecoder(Decoder):
         elif kind == "content_block_stop":
             self._block_stop(_field(frame, "index", int))
         elif kind == "message_start":
-            if self.wrote_text or self._begun:
+            if self._begun:
                 raise Failure(Cause.MALFORMED)  # a gateway that began again would repeat the answer
             message = _field(frame, "message", dict)
             self._count(message)
@@ -161,7 +161,7 @@ class AnthropicDecoder(Decoder):
             self._end_streaming()
             self._streaming = "text" if kind == "text" else "thinking"
         if kind == "text":
-            self.wrote_text, self.text_ended = True, False
+            self._begun, self.text_ended = True, False
         if text:
             self._events.append(text if kind == "text" else Thinking(text))
 

@@ -13,6 +13,7 @@ from streamkeel.dialects.errors import classify
 from streamkeel.failure import Cause, Failure, Headers, Json
 from streamkeel.messages import marks
 from streamkeel.messages.events import Block, Event, tool_call
+from streamkeel.messages.repair import repair
 from streamkeel.messages.request import Request
 
 MAX_FRAME_BYTES = 32 * 2**20  # for one frame, and for the tool calls that are held
@@ -28,6 +29,11 @@ class Ask(Struct):
     old_thinking: bool = True
     rejected_option: str | None = None  # the upstream's complaints so far, in its own words
     continuation: str | None = None
+
+    def history(self) -> list[Json]:
+        """The client's messages, repaired for this target."""
+        origin = self.target.origin if self.old_thinking else None
+        return repair(self.request.body["messages"], origin, native=self.target.dialect == "anthropic")
 
     def blames(self, complaint: Complaint) -> list[str]:
         return complaint.found_in(self.rejected_option) if self.rejected_option else []

@@ -187,7 +187,7 @@ class OpenAIDecoder(Decoder):
             call.arguments.clear()
         call.arguments += [arguments] if arguments else []
         self._hold(len(arguments))
-        self.in_call = self.text_ended = True
+        self.in_call = True
 
     def _continued(self, fragment: _Fragment, function: _Function) -> _Held | None:
         """The call that a fragment most likely belongs to."""

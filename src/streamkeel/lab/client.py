@@ -13,6 +13,13 @@ import trio
 from streamkeel.failure import Json
 from streamkeel.net.wire import Wire
 
+UPGRADE = {
+    "connection": "Upgrade",
+    "upgrade": "websocket",
+    "sec-websocket-version": "13",
+    "sec-websocket-key": "AAAAAAAAAAAAAAAAAAAAAA==",
+}
+
 
 def question(**fields: Any) -> Json:
     messages = [{"role": "user", "content": "Tell me about keels."}]

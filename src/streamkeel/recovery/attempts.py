@@ -1,7 +1,6 @@
 """How many attempts a request gets, on which target, and after what wait."""
 
 import random
-from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -63,7 +62,7 @@ class Attempts:
         self._health = health
         self._seed = seed  # of the jitter, so that a recording replays with the same timing
         self._tries = 0  # on this target, since the last progress
-        self._stalls: Counter[str] | None = None
+        self._stalls: dict[str, int] = {}
         self._failures: dict[str, Failure] = {}  # each target's latest, oldest first
         self._not_before: dict[str, float] = {}
 
@@ -82,7 +81,7 @@ class Attempts:
             self._failures[self.target.name] = failure
 
     def progressed(self) -> None:
-        self._left, self._tries, self._stalls = self._limit, 0, None
+        self._left, self._tries, self._stalls = self._limit, 0, {}
         self._health.succeeded(self.target)
 
     def next(self, failure: Failure, now: float, patience: float, *, leave: bool) -> float | None:
@@ -92,12 +91,8 @@ class Attempts:
         """
         self._tries += 1
         if failure.cause is Cause.STALL:
-            self._stalls = (self._stalls or Counter()) + Counter([self.target.name])
-        given_up = (
-            leave
-            or (failure.delay or 0) > patience
-            or bool(self._stalls and self._stalls[self.target.name] > 1)
-        )
+            self._stalls[self.target.name] = self._stalls.get(self.target.name, 0) + 1
+        given_up = leave or (failure.delay or 0) > patience or self._stalls.get(self.target.name, 0) > 1
         had_its_turn = self._tries >= TRIES_BEFORE_FAILOVER or self._left <= self._untried or failure.delay
         moving = given_up or (failure.kind is Kind.PASSING and self._untried and had_its_turn)
         if (moving or not self._left) and self._blames_target(failure):

@@ -7,7 +7,6 @@ from streamkeel.config import Target
 from streamkeel.dialects import DIALECTS
 from streamkeel.dialects.base import Ask
 from streamkeel.failure import Cause, Failure
-from streamkeel.messages.repair import repair
 from streamkeel.messages.request import Request
 from streamkeel.net.upstreams import Upstreams
 
@@ -24,10 +23,11 @@ async def count_tokens(request: Request, target: Target, upstreams: Upstreams) -
     encode = DIALECTS[target.dialect].encode_count
     if encode is None:
         return None
-    messages = repair(request.body["messages"], target.origin, native=target.dialect == "anthropic")
+    ask = Ask(request, target, [], 0)
+    ask.messages = ask.history()
     try:
         with trio.fail_after(COUNT_SECONDS):
-            response = await upstreams.send(target.provider, encode(Ask(request, target, messages, 0)))
+            response = await upstreams.send(target.provider, encode(ask))
             try:
                 body = await response.read()
             finally:
