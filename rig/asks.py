@@ -6,18 +6,20 @@ from functools import cache
 
 from streamkeel.core.dialect import Ask
 from streamkeel.core.failure import Headers, Json
+from streamkeel.core.frontend import Request
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.target import Target
+from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.rig import config_for
 from streamkeel.protocols.anthropic.frontend import MESSAGES
-from streamkeel.routing.config import DialectName
 
 
 def prompt_of(
     body: Json | bytes, headers: Headers | None = None, room: int = sys.maxsize
 ) -> Prompt:
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return MESSAGES.parse(data, list(headers or ()), "", room=room, counting=False)
+    request = Request("/v1/messages", "", list(headers or ()), data)
+    return MESSAGES.parse(request, room=room, counting=False)
 
 
 @cache

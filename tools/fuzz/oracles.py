@@ -18,11 +18,11 @@ from streamkeel.core.schedule import Schedule
 from streamkeel.core.turn import Turn, TurnState
 from streamkeel.lab import contract
 from streamkeel.lab.client import Seen, question
+from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.rig import MODELS
 from streamkeel.observe import recording
 from streamkeel.protocols.anthropic.frontend import MESSAGES
 from streamkeel.protocols.errors.judge import classify
-from streamkeel.routing.config import DialectName
 from streamkeel.routing.health import Health
 
 AGAIN = b"<again>"  # in a stream's input, it separates the bodies of the attempts

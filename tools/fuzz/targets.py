@@ -9,10 +9,10 @@ from typing import NamedTuple
 from streamkeel.core import marks
 from streamkeel.core.failure import Cause
 from streamkeel.lab.client import question
+from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.frames import Call, Think, error_frame, frames
 from streamkeel.lab.model import words_of
 from streamkeel.lab.rig import MODELS as DIALECTS
-from streamkeel.routing.config import DialectName
 
 from . import oracles
 

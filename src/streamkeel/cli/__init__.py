@@ -18,6 +18,9 @@ _COMMANDS = {
     "run": ("cli.run", "run one command, such as claude, with a private gateway"),
     "serve": ("cli.serve", "run the gateway as a daemon"),
     "check": ("cli.check", "validate the settings and probe each upstream"),
+    "pair": ("cli.pair", "set this machine up as the far end of a relay"),
+    "usage": ("cli.usage", "show tokens and money spent, and what recovery cost"),
+    "statusline": ("cli.statusline", "print a line for Claude Code's status line"),
     "demo": (
         "lab.demo",
         "show broken streams without and with the gateway; needs no key",
@@ -59,10 +62,10 @@ def main() -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    commands = [f"  {name:8}{about}" for name, (_, about) in _COMMANDS.items()]
+    commands = [f"  {name:12}{about}" for name, (_, about) in _COMMANDS.items()]
     parser = argparse.ArgumentParser(
         prog="streamkeel",
-        description="A gateway for Claude Code that mends cut streams, "
+        description="A gateway for coding agents that mends cut streams, "
         "or ends them truthfully.",
         epilog="\n".join(["commands:", *commands]),
         formatter_class=argparse.RawDescriptionHelpFormatter,

@@ -19,7 +19,8 @@ from pathlib import Path
 import trio
 from msgspec import structs
 
-from streamkeel.clients import claude_code_launch as launch
+from streamkeel.clients.launch import Doorway, UpstreamKeys
+from streamkeel.clients.launchers import prepare
 from streamkeel.config import paths, settings
 from streamkeel.config.settings import SettingsError
 from streamkeel.daemon import logs
@@ -48,28 +49,26 @@ def main(argv: list[str]) -> int:
     if _is_missing(command[0]):
         _say(f"{command[0]}: command not found; install it, or give its path")
         return NOT_FOUND
-    keys = _upstream_keys(config)
-    launch.refuse_overrides(command, os.environ, keys)
-
-    log_path, log = _open_log(arguments.log)
     with bind("127.0.0.1:0") as listener:
         url = url_of(listener)
+        keys = _upstream_keys(config)
+        command, env = prepare(command, os.environ, keys, Doorway(url, key))
+        log_path, log = _open_log(arguments.log)
         _start_gateway(config, listener, log)
     page = f"{url}/#key={key}"
     if not arguments.quiet:
         _say_where_to_look(log_path, page)
 
-    env = launch.environment(os.environ, keys, url, key)
     env["STREAMKEEL_STATUS_URL"] = page
     if given.client_key_env:  # the key of a daemon that shares these settings
         env.pop(given.client_key_env.strip(), None)
     return _become(command, env)
 
 
-def _upstream_keys(config: Config) -> launch.UpstreamKeys:
+def _upstream_keys(config: Config) -> UpstreamKeys:
     providers = config.providers.values()
     variables = [provider.settings.api_key_env for provider in providers]
-    return launch.UpstreamKeys(
+    return UpstreamKeys(
         variables=[variable.strip() for variable in variables if variable],
         values=[provider.key for provider in providers if provider.key],
         passes_credentials=config.passes_credentials,

@@ -1,11 +1,11 @@
-"""The environment in which a command finds a private gateway, and no way around it."""
+"""How `run` sets Claude Code up."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
+from streamkeel.clients.launch import Doorway, Launch, UpstreamKeys
 from streamkeel.config.keys import GATEWAY_KEY_HEADER
 from streamkeel.config.settings import SettingsError, home
 
@@ -21,49 +21,37 @@ _PLATFORMS = (
     *("ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY"),
 )
 _OTHER_WAYS = {"ANTHROPIC_UNIX_SOCKET", *(f"CLAUDE_CODE_USE_{n}" for n in _PLATFORMS)}
-_SHORTEST_SECRET = 12  # a stand-in such as "none" may be any variable's value
-
-
-class UpstreamKeys(NamedTuple):
-    """What the gateway holds, and the command must not."""
-
-    variables: Collection[str]
-    values: Collection[str]
-    passes_credentials: bool  # some upstream takes the client's own
 
 
 class _ClaudeSettings(msgspec.Struct):
     env: dict[str, object] = {}
 
 
-def environment(
-    env: Mapping[str, str], keys: UpstreamKeys, url: str, key: str
-) -> dict[str, str]:
-    secrets = {value for value in keys.values if len(value) >= _SHORTEST_SECRET}
-    holders = {name for name, value in env.items() if value.strip() in secrets}
-    withheld = {*keys.variables, *holders, *_OTHER_WAYS}
-    ours = {"ANTHROPIC_BASE_URL": url, **_without_proxy(env)}
+def prepare(
+    launch: Launch, given: Mapping[str, str], keys: UpstreamKeys, doorway: Doorway
+) -> Launch:
+    """`given` is the person's own environment."""
+    if launch.position_of("claude", "claude-code") is not None:
+        _refuse_overrides(given, keys)
+    withheld = _OTHER_WAYS | _CLIENT_CREDENTIALS
+    env = {name: value for name, value in launch.env.items() if name not in withheld}
+    env["ANTHROPIC_BASE_URL"] = doorway.url
     if keys.passes_credentials:
-        withheld -= _CLIENT_CREDENTIALS
-        headers = env.get("ANTHROPIC_CUSTOM_HEADERS", "")
-        ours["ANTHROPIC_CUSTOM_HEADERS"] = _with_key_header(headers, key)
+        env |= {name: given[name] for name in _CLIENT_CREDENTIALS & given.keys()}
+        headers = given.get("ANTHROPIC_CUSTOM_HEADERS", "")
+        env["ANTHROPIC_CUSTOM_HEADERS"] = _with_key_header(headers, doorway.key)
     else:
-        withheld |= _CLIENT_CREDENTIALS
         # Claude Code would ask about each new ANTHROPIC_API_KEY.
-        ours["ANTHROPIC_AUTH_TOKEN"] = key
-    return {name: value for name, value in env.items() if name not in withheld} | ours
+        env["ANTHROPIC_AUTH_TOKEN"] = doorway.key
+    return Launch(launch.command, env)
 
 
-def refuse_overrides(
-    command: list[str], env: Mapping[str, str], keys: UpstreamKeys
-) -> None:
+def _refuse_overrides(env: Mapping[str, str], keys: UpstreamKeys) -> None:
     """Claude Code's settings files win over its environment, and could lead it past us.
 
     CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST would stop that, but it also hides
     ANTHROPIC_MODEL and stored keys.
     """
-    if not any(Path(word).name in ("claude", "claude-code") for word in command):
-        return
     key_variable = "ANTHROPIC_AUTH_TOKEN"
     if keys.passes_credentials:
         key_variable = "ANTHROPIC_CUSTOM_HEADERS"
@@ -93,17 +81,6 @@ def _stored_environment(path: Path) -> dict[str, object]:
         return msgspec.json.decode(text, type=_ClaudeSettings).env
     except (OSError, ValueError, msgspec.DecodeError):
         return {}  # Claude Code cannot use it either
-
-
-def _without_proxy(env: Mapping[str, str]) -> dict[str, str]:
-    """Programs differ in which spelling they read."""
-    exempt = {}
-    for name, other in (("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")):
-        hosts = (env.get(name) or env.get(other, "")).strip()
-        if hosts != "*":
-            hosts = f"{hosts},127.0.0.1".lstrip(",")
-        exempt[name] = hosts
-    return exempt
 
 
 def _with_key_header(headers: str, key: str) -> str:

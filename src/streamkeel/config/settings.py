@@ -17,7 +17,9 @@ from streamkeel.core.level import Level
 Seconds = Annotated[float, Meta(gt=0, le=10**7)]
 Count = Annotated[int, Meta(gt=0)]
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]
-UpstreamKind = Literal["gemini", "vertex", "anthropic", "openai"]
+UpstreamKind = Literal[
+    "gemini", "vertex", "anthropic", "openai", "openai-responses", "streamkeel"
+]
 T = TypeVar("T")
 NO_HOME = Path("/nonexistent")
 CONFIG_HELP = "the settings file (default: ~/.config/streamkeel/config.toml)"
@@ -44,6 +46,9 @@ class Upstream(Table, frozen=True):
     location: Annotated[str, Meta(pattern="^[a-z0-9-]+$")] = "global"
     credentials_file: str | None = None
     http2: bool = True
+    background: bool = False
+    certificate_sha256: Sha256 | None = None
+    allow_plain_http: bool = False
 
 
 class Route(Table, frozen=True):
@@ -112,6 +117,23 @@ class RecordingSettings(Table, frozen=True):
     max_mb: Count = 256
 
 
+class RelaySettings(Table, frozen=True):
+    """This gateway as the far end of a relay pair."""
+
+    grace: Seconds = 120
+    listen: str | None = None  # with TLS
+    certificate_file: str | None = None
+    private_key_file: str | None = None
+    key_file: str | None = None  # for near ends; it opens nothing but the relay
+
+
+class LedgerSettings(Table, frozen=True):
+    """The record of what each upstream request cost."""
+
+    enabled: bool = True
+    max_mb: Count = 256
+
+
 class Agy(Table, frozen=True):
     """The real agy, and the limits within which its results are corrected."""
 
@@ -135,6 +157,8 @@ class Settings(Table, frozen=True):
     limits: LimitSettings = LimitSettings()
     log: LogSettings = LogSettings()
     recording: RecordingSettings | None = None
+    relay: RelaySettings = RelaySettings()
+    ledger: LedgerSettings = LedgerSettings()
     agy: Agy = Agy()
 
 
@@ -262,6 +286,8 @@ _KEYS_OF_ONE_KIND = {
     "max_tokens_field": "openai",
     "project": "vertex",
     "credentials_file": "vertex",
+    "certificate_sha256": "streamkeel",
+    "allow_plain_http": "streamkeel",
 }
 
 

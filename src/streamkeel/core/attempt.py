@@ -18,6 +18,7 @@ from streamkeel.core.events import (
     WholeCall,
 )
 from streamkeel.core.failure import Cause, Failure, Kind
+from streamkeel.core.portable import portable
 from streamkeel.core.prompt import BYTES_PER_TOKEN
 from streamkeel.core.setback import CUTS, Phase, Setback
 
@@ -35,6 +36,7 @@ class Record(Struct):
     ended: float | None = None
     usage: Usage = Usage()
     cause: Cause | None = None  # of its failure
+    key: str = ""  # the label of the key that it was sent with
 
 
 class Attempt:
@@ -45,6 +47,7 @@ class Attempt:
         self.record = record
         self.phase = Phase.WAITING
         self._decoder = decoder
+        self._is_native = ask.is_native
         self._place = Place.IN_TEXT
         self._characters = 0  # of its output, in case the upstream never counts it
         self._thoughts: list[str] = []
@@ -79,8 +82,11 @@ class Attempt:
 
     def count(self) -> Usage:
         """Book what the upstream has counted so far."""
-        self.record.usage = self._decoder.usage()
-        return self.record.usage
+        usage = self._decoder.usage()
+        if usage.extras and not self._is_native:
+            usage = structs.replace(usage, extras={})
+        self.record.usage = usage
+        return usage
 
     def settle(self, *, complete: bool) -> None:
         """Fill in what the upstream did not count, as it cannot when it is cut."""
@@ -94,6 +100,8 @@ class Attempt:
         self.record.usage = usage
 
     def _sift(self, events: list[Event]) -> list[Outward]:
+        if not self._is_native:
+            events = portable(events)
         outward: list[Outward] = []
         for event in events:
             if isinstance(event, str):
@@ -127,10 +135,13 @@ def usage_of(records: Sequence[Record], estimate: Callable[[], int]) -> Usage:
     """The output of all, but the input of one: clients size their context by it."""
     usages = [record.usage for record in records]
     output = sum(usage.output for usage in usages)
+    reasoning = sum(usage.reasoning for usage in usages)
     for usage in usages:
         if usage.prompt and not usage.estimated:
-            return structs.replace(usage, output=output)
+            return structs.replace(usage, output=output, reasoning=reasoning)
     answered = [usage for usage in usages if usage.output] or usages or [Usage()]
     last = answered[-1]
     input_ = last.input or estimate()
-    return structs.replace(last, input=input_, output=output, estimated=True)
+    return structs.replace(
+        last, input=input_, output=output, reasoning=reasoning, estimated=True
+    )

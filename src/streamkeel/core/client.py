@@ -1,8 +1,15 @@
 """What the core must know of the agent that is asking."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from streamkeel.core.prompt import Prompt
+
+# What a request is for, where that is not the conversation itself.
+Purpose = Literal["subagent", "background", "classifier", "search"]
 
 
 class Client(Struct, frozen=True, kw_only=True):
@@ -22,3 +29,4 @@ class Client(Struct, frozen=True, kw_only=True):
         [str, bool], bool
     ]  # given a text, and whether it is a system one
     announces_file: Callable[[str], bool]  # this tool result's file stands beside it
+    purpose_of: "Callable[[Prompt], Purpose | None]" = lambda prompt: None

@@ -29,12 +29,17 @@ class Ask(Struct):
     checkpoint: str | None = None
     effort: Level | None = None  # in place of the client's, which was too high
 
+    @property
+    def is_native(self) -> bool:
+        """Whether the client speaks the target's protocol, so that `extras` cross."""
+        return self.target.dialect.speaks(self.prompt.protocol)
+
     def history(self) -> list[Message]:
         """The client's messages, repaired for this target."""
         return repair(
             self.prompt,
             origin=self.target.origin if self.old_thinking else None,
-            keep_unmarked=self.target.dialect.signs_for_itself,
+            keep_unmarked=self.is_native,
         )
 
 
@@ -83,13 +88,15 @@ class Dialect(ABC):
     """
 
     name: str  # as recordings store it
-    relays = False  # the request goes on as the client wrote it, so it can adapt
-    signs_for_itself = False  # its signatures go to the client without our tag
+    passes_through = True  # a native request goes on as the client wrote it
     names_stop_sequence = False  # it says which one ended the reply
     hides_calls = False  # it is silent while it writes a call
     may_end_empty_after_results = False
     content_fields: frozenset[str]  # of a request body; the rest are options
     option_header: bytes | None = None
+
+    def speaks(self, protocol: str) -> bool:
+        return protocol == self.name
 
     def begin(self, ask: Ask) -> tuple[Outbound, Decoder]:
         """Raises a `Failure` if the dialect has no words for the prompt."""

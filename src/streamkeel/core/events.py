@@ -116,6 +116,8 @@ class Usage(Struct, frozen=True):
     searches: int = 0
     extras: Json = {}
     estimated: bool = False  # the input is our estimate
+    reasoning: int = 0  # of the output
+    dollars: float | None = None  # as the upstream itself has priced it
 
     @property
     def prompt(self) -> int:

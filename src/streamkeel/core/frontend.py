@@ -1,10 +1,31 @@
 """The seam toward clients: a request's bytes go in, and a reply's bytes come out."""
 
+from collections.abc import Mapping
+from enum import Enum, auto
 from typing import Protocol
+
+from msgspec import Struct
 
 from streamkeel.core.events import Channel, Finished, Usage, Whole
 from streamkeel.core.failure import Failure, Headers, HttpError, Json
 from streamkeel.core.prompt import Prompt
+
+
+class Job(Enum):
+    """What a path is for."""
+
+    GENERATE = auto()
+    COUNT = auto()  # a prompt's tokens
+    LIST_MODELS = auto()
+
+
+class Request(Struct):
+    """A client's HTTP request."""
+
+    path: str
+    query: str  # with its "?"
+    headers: Headers  # those that may go to an upstream
+    body: bytes
 
 
 class Writer(Protocol):
@@ -35,7 +56,7 @@ class Writer(Protocol):
 
     def finish(self, finished: Finished, usage: Usage) -> None: ...
 
-    def fail(self, failure: Failure) -> None:
+    def fail(self, failure: Failure, usage: Usage) -> None:
         """End with an error in place of a stop reason."""
 
     def take(self) -> bytes:
@@ -45,15 +66,26 @@ class Writer(Protocol):
 class Frontend(Protocol):
     """A wire format, as clients speak it to us."""
 
-    def parse(
-        self, body: bytes, headers: Headers, query: str, *, room: int, counting: bool
-    ) -> Prompt:
+    name: str  # the same as that of the dialect which speaks it to upstreams
+
+    def owns(self, path: str, headers: Headers) -> bool:
+        """Whether the request is in this protocol, and so gets errors in its shape."""
+
+    def job(self, path: str) -> Job | None:
+        """Of a path that it owns. An `HttpError` may say why it has none."""
+
+    def parse(self, request: Request, *, room: int, counting: bool) -> Prompt:
         """Raises an `HttpError` that names the fault, or `NoRoom`."""
 
     def writer(self, prompt: Prompt, request_id: str) -> Writer: ...
 
     def word(self, error: HttpError) -> tuple[bytes, Headers]:
         """The body and headers of an error response."""
+
+    def word_count(self, tokens: int) -> bytes: ...
+
+    def word_models(self, path: str, models: Mapping[str, str]) -> bytes:
+        """Each id that any model picker would show, with its plain name."""
 
 
 class NoRoom(Exception):

@@ -169,6 +169,7 @@ def last_spoken(messages: Sequence[Message]) -> Message | None:
 class Prompt(Struct, kw_only=True):
     """All that a client asks in one request."""
 
+    protocol: str  # its frontend's name, and so the shape of every `extras`
     client: Client
     model: str
     stream: bool
@@ -193,10 +194,17 @@ class Prompt(Struct, kw_only=True):
 
     extras: Json
     headers: Headers  # those that may go to an upstream
+    path: str
     query: str
     length: int  # of its body, in bytes
     size: int  # of the memory that it takes
     estimate_tokens: Callable[[], int]
+
+    def session(self) -> str:
+        """The client's own name for its conversation, if it gives one."""
+        given = dict(self.headers)
+        named = (given[name] for name in self.client.session_headers if name in given)
+        return next(named, b"").decode("latin-1")
 
     def opening_words(self) -> list[str]:
         """They are the same in each turn of a conversation."""

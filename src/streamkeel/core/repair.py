@@ -27,7 +27,7 @@ from streamkeel.core.prompt import (
 def repair(prompt: Prompt, *, origin: str | None, keep_unmarked: bool) -> list[Message]:
     """Keep only the thinking that we marked as from `origin`, and none if that is None.
 
-    `keep_unmarked` is for a dialect whose own signatures carry no mark.
+    `keep_unmarked` is for the client's own protocol, whose signatures need no mark.
     """
     mended: list[Message] = []
     for message in without_nudges(prompt):

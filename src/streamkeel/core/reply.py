@@ -149,7 +149,7 @@ class Reply:
             stop = Stop.CALL
         if stop is None:
             self._end()
-            self.writer.fail(failure)
+            self.writer.fail(failure, usage)
         else:
             self.finish(Finished(stop), usage)
 

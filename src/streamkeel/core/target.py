@@ -40,6 +40,9 @@ class Access(NamedTuple):
     headers: Headers
     secrets: list[str]  # to be masked wherever the upstream echoes them
     http2: bool = True  # may be offered, if the upstream has TLS
+    key_label: str = ""  # names the key for people, and is no part of it
+    proxy: str | None = None  # in place of the environment's; "" for none
+    pin: bytes | None = None  # the SHA-256 of the one certificate to accept
 
 
 class Lender(Protocol):

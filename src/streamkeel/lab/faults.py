@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from enum import StrEnum
 
+from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.frames import error_frame
 from streamkeel.lab.upstream import Play, PlayStep
-from streamkeel.routing.config import DialectName
 
 GARBAGE = b"\x00\xff<html>502 Bad Gateway</html>\n\n"
 

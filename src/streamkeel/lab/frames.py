@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 
 from streamkeel.core.failure import Json
-from streamkeel.routing.config import DialectName
+from streamkeel.lab.dialects import DialectName
 
 
 @dataclass(frozen=True)

@@ -19,13 +19,13 @@ from streamkeel.lab.demo_stage import (
     port_number,
     run_until_stopped,
 )
+from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.faults import Fault
 from streamkeel.lab.replay_run import Replay, detect_dialect
 from streamkeel.lab.replay_view import client_view, show, verdict
 from streamkeel.lab.rig import at_once
 from streamkeel.lab.upstream import Play, Received, ScriptedUpstream, in_turn
 from streamkeel.observe.trace import Trace
-from streamkeel.routing.config import DialectName
 
 SWEEP_IDLE = 4  # seconds: a stall sees one keepalive, not a hundred
 _SHOWN_VIOLATIONS = 5  # for each fault

@@ -7,11 +7,12 @@ from functools import cache
 from streamkeel.config.settings import Recovery, Timeouts
 from streamkeel.lab import contract
 from streamkeel.lab.client import Seen, question
+from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.faults import Fault, broken
 from streamkeel.lab.rig import config_for, open_rig
 from streamkeel.lab.upstream import Play, in_turn
 from streamkeel.observe.trace import Trace
-from streamkeel.routing.config import Config, DialectName
+from streamkeel.routing.config import Config
 
 _ANTHROPIC_EVENTS = (
     "message_start",

@@ -15,10 +15,11 @@ import trio.testing
 from streamkeel.config import settings
 from streamkeel.core.failure import Json
 from streamkeel.lab import client
+from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.upstream import Script, ScriptedUpstream
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.trace import Trace
-from streamkeel.routing.config import Config, DialectName
+from streamkeel.routing.config import Config
 from streamkeel.server.gateway import Gateway
 
 T = TypeVar("T")

@@ -14,8 +14,8 @@ import trio
 
 from streamkeel.core.failure import Json
 from streamkeel.lab.client import header_dict
+from streamkeel.lab.dialects import DialectName
 from streamkeel.net.wire import Wire
-from streamkeel.routing.config import DialectName
 
 PlayStep = bytes | float  # bytes to send as one HTTP chunk, or seconds to pause
 

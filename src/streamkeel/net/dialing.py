@@ -61,12 +61,16 @@ class Dialler:
         self._dial = dial
         self._tls = cache(partial(tls_context, env))
 
-    async def connect(self, url: httpx.URL, protocols: list[str]) -> Dialled:
+    async def connect(
+        self, url: httpx.URL, protocols: list[str], own_proxy: str | None = None
+    ) -> Dialled:
         """Raises a `Failure`. `protocols` are offered if the upstream has TLS."""
         if url.scheme == "https":
             self._tls()  # bad authorities are a lasting error, so they come first
-        variable = proxy_for(url, self._env)
+        variable = own_proxy
         if variable is None:
+            variable = proxy_for(url, self._env)
+        if not variable:
             return await self._reach(url, protocols)
         proxy = ProxyServer.parse(variable)
         wire = (await self._reach(proxy.url, [HTTP1])).wire

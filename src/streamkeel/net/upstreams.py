@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 
@@ -42,12 +42,12 @@ class Upstreams:
         # Marks our requests, so that we know one that comes back to us.
         self.via = b"1.1 streamkeel-" + os.urandom(6).hex().encode()
         self._dialler = Dialler(env, dial)
-        self._pools: dict[tuple[str, bool], Pool] = defaultdict(Pool)
+        self._pools: dict[Hashable, Pool] = defaultdict(Pool)
 
     async def send(self, access: Access, outbound: Outbound) -> Response:
         """Raises `Failure` if no response head arrives."""
         request = self._request(access, outbound)
-        pool = self._pools[access.base_url, access.http2]
+        pool = self._pools[access.base_url, access.http2, access.proxy, access.pin]
         if transport := await pool.take():
             try:
                 return await _send(request, transport, pool, access.secrets)
@@ -64,13 +64,13 @@ class Upstreams:
         protocols = [HTTP1]
         if access.http2 and not pool.habits.lacks_http2(trio.current_time()):
             protocols = [HTTP2, HTTP1]
-        transport = await self._connect(request.url, protocols, pool.habits)
+        transport = await self._connect(request.url, protocols, access, pool.habits)
         return await _send(request, transport, pool, access.secrets)
 
     async def _connect(
-        self, url: httpx.URL, protocols: list[str], habits: Habits
+        self, url: httpx.URL, protocols: list[str], access: Access, habits: Habits
     ) -> Transport:
-        dialled = await self._dialler.connect(url, protocols)
+        dialled = await self._dialler.connect(url, protocols, access.proxy)
         if dialled.protocol != HTTP2:
             return Http1Transport(dialled.wire, dialled.forwarder)
         # Imported late, so that it takes no memory where nobody speaks it.

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 
 from streamkeel.config.settings import Recovery, Timeouts, Upstream
 from streamkeel.core.failure import Headers, HttpError, Json
+from streamkeel.core.frontend import Request
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.struggle import NO_STRUGGLE, Struggle
 from streamkeel.core.target import Facts
@@ -85,9 +86,8 @@ class Asked(Line, tag="request"):
 
     def prompt(self) -> Prompt:
         body, headers = msgspec.json.encode(self.body), raw_headers(self.headers)
-        return MESSAGES.parse(
-            body, headers, self.query, room=sys.maxsize, counting=False
-        )
+        request = Request("/v1/messages", self.query, headers, body)
+        return MESSAGES.parse(request, room=sys.maxsize, counting=False)
 
 
 class Entry(Line):

@@ -25,6 +25,7 @@ class Trace(Struct):
     id: str
     started: float
     model: str = ""  # as the client named it: text from outside
+    session: str = ""  # as the client named its conversation: text from outside
     records: list[Record] = []
     marks: list[tuple[float, str, str]] = []
     heard: float = 0  # the latest upstream bytes

@@ -96,7 +96,7 @@ class VertexGemini(Gemini):
 class VertexClaude(Messages):
     """The model is named in the path, and the API's version in the body."""
 
-    relays = False
+    passes_through = False
 
     def __init__(self, location: str) -> None:
         self._location = location

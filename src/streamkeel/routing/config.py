@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal
 
 from streamkeel.config.keys import read_key
 from streamkeel.config.settings import (
@@ -21,7 +20,6 @@ from streamkeel.providers import PROVIDERS
 from streamkeel.providers.base import Provider
 from streamkeel.routing.models import facts_on
 
-DialectName = Literal["gemini", "anthropic", "openai"]
 # Claude Code's model picker hides any id that lacks one of these.
 _SHOWN_BY_PICKER = re.compile("claude|anthropic")
 

@@ -86,11 +86,13 @@ class Reader:
         outbound = turn.begin_attempt(now)
         self._trace.attempt_began(now, turn.answer.way.value, turn.lowered_effort)
         access = await target.provider.lend(outbound.path)
+        turn.records[-1].key = access.key_label
         response = self._response = await self._upstreams.send(access, outbound)
         target.provider.heard(response.status)
         if tape:
             tape.head(response)
-        self._sender.relayed = target.dialect.headers_for_client(response.headers)
+        if target.dialect.speaks(turn.prompt.protocol):
+            self._sender.relayed = target.dialect.headers_for_client(response.headers)
         if response.status == 200:
             return response
         body = await response.read()

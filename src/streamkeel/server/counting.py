@@ -25,7 +25,8 @@ async def count_tokens(
                 )
     except Failure as failure:
         # Many servers have no such path, and on an error a client may pay for a count.
-        is_clients_fault = failure.cause is Cause.BAD_REQUEST and target.dialect.relays
+        is_clients_own = ask.is_native and target.dialect.passes_through
+        is_clients_fault = is_clients_own and failure.cause is Cause.BAD_REQUEST
         if is_clients_fault or failure.cause is Cause.AUTH:
             failure.upstream = target.provider.name
             raise

@@ -5,25 +5,23 @@ import socket
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-import msgspec
 import trio
 
 from streamkeel.core.failure import Cause, HttpError
+from streamkeel.core.frontend import Job
 from streamkeel.net.connection import Connection
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.bugs import log_bug
 from streamkeel.observe.monitor import Monitor
 from streamkeel.observe.page import FILES, Page
 from streamkeel.observe.trace import Trace
-from streamkeel.protocols.anthropic.frontend import MESSAGES
+from streamkeel.protocols.frontends import frontend_of
 from streamkeel.routing.config import Config
 from streamkeel.routing.health import Health
 from streamkeel.server import guard
 from streamkeel.server.generation import NO_DESCRIPTORS, Generation
 from streamkeel.server.owner import Owner
 from streamkeel.server.refusal import apologize, refuse
-
-_MESSAGES_PATH = "/v1/messages"
 
 
 class Endpoint(NamedTuple):
@@ -51,10 +49,12 @@ class Gateway:
         self.generation = Generation(upstreams, self.health, self.monitor)
         self.new_id: Callable[[], str] = lambda: os.urandom(10).hex()
         self._owner = owner
+        self._jobs = {
+            Job.GENERATE: Endpoint("POST", self._generate),
+            Job.COUNT: Endpoint("POST", self._count_tokens),
+            Job.LIST_MODELS: Endpoint("GET", _models),
+        }
         self._endpoints = {
-            _MESSAGES_PATH: Endpoint("POST", self._messages),
-            "/v1/messages/count_tokens": Endpoint("POST", self._count_tokens),
-            "/v1/models": Endpoint("GET", _models),
             "/healthz": Endpoint("GET", _healthz, needs_key=False, needs_owner=False),
             "/metrics": Endpoint("GET", self._metrics, needs_owner=False),
             "/events": Endpoint("GET", self.page.events),
@@ -106,7 +106,7 @@ class Gateway:
         try:
             return self._endpoint(client, config)
         except HttpError as error:
-            if client.path == _MESSAGES_PATH:  # a wrong key gets its log line too
+            if _asks_for_a_reply(client):  # a wrong key gets its log line too
                 trace = Trace(self.new_id(), trio.current_time())
                 trace.outcome, trace.status = "refused", error.status
                 self.monitor.closed(trace)
@@ -122,7 +122,7 @@ class Gateway:
         if endpoint is None or endpoint.needs_owner:
             self._check_owner(client, config)
         if endpoint is None:
-            raise _not_found(client.path)
+            endpoint = self._jobs[_job_of(client)]
         method = "GET" if client.method == "HEAD" else client.method
         if method != endpoint.method:
             error = HttpError(405, f"streamkeel: {client.path} takes {endpoint.method}")
@@ -140,11 +140,13 @@ class Gateway:
         if self._owner is not None and config.client_key is None:
             self._owner.check(client)
 
-    async def _messages(self, client: Connection, config: Config) -> None:
-        await self.generation.answer(MESSAGES, client, config, self.new_id())
+    async def _generate(self, client: Connection, config: Config) -> None:
+        frontend = frontend_of(client.path, client.headers)
+        await self.generation.answer(frontend, client, config, self.new_id())
 
     async def _count_tokens(self, client: Connection, config: Config) -> None:
-        await self.generation.count(MESSAGES, client, config)
+        frontend = frontend_of(client.path, client.headers)
+        await self.generation.count(frontend, client, config)
 
     async def _metrics(self, client: Connection, config: Config) -> None:
         from streamkeel.observe import metrics
@@ -155,26 +157,27 @@ class Gateway:
 
 
 async def _models(client: Connection, config: Config) -> None:
-    models = [
-        {
-            "type": "model",
-            "id": model_id,
-            "display_name": route.match,
-            "created_at": "1970-01-01T00:00:00Z",
-        }
-        for model_id, route in config.offered.items()
-    ]
-    page = {
-        "data": models,
-        "has_more": False,
-        "first_id": next(iter(config.offered), None),
-        "last_id": next(reversed(config.offered), None),
-    }
-    client.respond(200, msgspec.json.encode(page), [])
+    frontend = frontend_of(client.path, client.headers)
+    models = {model_id: route.match for model_id, route in config.offered.items()}
+    client.respond(200, frontend.word_models(client.path, models), [])
 
 
 async def _healthz(client: Connection, config: Config) -> None:
     client.respond(200, b'{"status":"ok"}', [])
+
+
+def _job_of(client: Connection) -> Job:
+    job = frontend_of(client.path, client.headers).job(client.path)
+    if job is None:
+        raise _not_found(client.path)
+    return job
+
+
+def _asks_for_a_reply(client: Connection) -> bool:
+    try:
+        return _job_of(client) is Job.GENERATE
+    except HttpError:
+        return False
 
 
 def _not_found(path: str) -> HttpError:

@@ -3,11 +3,10 @@
 import errno
 from typing import TYPE_CHECKING
 
-import msgspec
 import trio
 
 from streamkeel.core.failure import Cause, Failure, HttpError
-from streamkeel.core.frontend import Frontend, NoRoom
+from streamkeel.core.frontend import Frontend, NoRoom, Request
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.struggle import NO_STRUGGLE
 from streamkeel.core.turn import Turn
@@ -55,7 +54,7 @@ class Generation:
         try:
             with self.budget.share(config.settings.limits) as share:
                 prompt = await _read(frontend, client, config, share, counting=False)
-                trace.model = prompt.model
+                trace.model, trace.session = prompt.model, prompt.session()
                 await self._exchange(frontend, client, config, prompt, trace)
         except BaseException as error:
             if trace.outcome is None:  # no exchange got as far as its ending
@@ -78,7 +77,7 @@ class Generation:
             if count is None:
                 count = prompt.estimate_tokens()
                 marks.append((b"x-streamkeel-estimated", b"true"))
-            client.respond(200, msgspec.json.encode({"input_tokens": count}), marks)
+            client.respond(200, frontend.word_count(count), marks)
 
     async def _exchange(
         self,
@@ -125,10 +124,9 @@ async def _read(
 ) -> Prompt:
     body = await client.read_body(share.grow)
     passed_on = headers.for_upstream(client.headers, config.client_key)
+    request = Request(client.path, client.query, passed_on, body)
     try:
-        prompt = frontend.parse(
-            body, passed_on, client.query, room=share.room, counting=counting
-        )
+        prompt = frontend.parse(request, room=share.room, counting=counting)
     except NoRoom as needed:
         raise share.refusal(needed.size) from None
     share.resize(prompt.size)

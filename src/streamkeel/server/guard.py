@@ -15,7 +15,7 @@ from streamkeel.net.proxies import is_loopback
 # A browser cannot set headers on a WebSocket, so the status page offers its key, in
 # hex, as a subprotocol.
 KEY_SUBPROTOCOL = b"key."
-_KEY_HEADERS = (b"x-api-key", b"authorization", GATEWAY_KEY_HEADER)
+_KEY_HEADERS = (b"x-api-key", b"authorization", b"x-goog-api-key", GATEWAY_KEY_HEADER)
 
 _OTHER_SITE = "streamkeel: requests from another site's web page are refused"
 _OTHER_HOST = (
@@ -23,8 +23,8 @@ _OTHER_HOST = (
     "address"
 )
 _WRONG_KEY = (
-    "streamkeel: this gateway's key is missing or wrong; send it as x-api-key or a "
-    "Bearer token"
+    "streamkeel: this gateway's key is missing or wrong; send it as x-api-key, "
+    "x-goog-api-key or a Bearer token"
 )
 
 

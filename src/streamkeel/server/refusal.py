@@ -4,11 +4,12 @@ from contextlib import suppress
 
 from streamkeel.core.failure import HttpError
 from streamkeel.net.connection import Connection
-from streamkeel.protocols.anthropic.frontend import MESSAGES
+from streamkeel.protocols.frontends import frontend_of
 
 
 def refuse(client: Connection, error: HttpError) -> None:
-    client.respond(error.status, *MESSAGES.word(error))
+    frontend = frontend_of(client.path, client.headers)
+    client.respond(error.status, *frontend.word(error))
 
 
 def apologize(client: Connection, status: int, problem: str) -> None:

@@ -65,7 +65,7 @@ class Collector:
         self._message.update(event.pop("delta"), **event)
         self._document = msgspec.json.encode(self._message)
 
-    def fail(self, failure: Failure) -> None:
+    def fail(self, failure: Failure, usage: Usage) -> None:
         """The client gets an HTTP error instead."""
 
 

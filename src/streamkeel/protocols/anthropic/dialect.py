@@ -12,8 +12,6 @@ class Messages(JsonDialect):
     """The client's own request, changed as little as possible."""
 
     name = "anthropic"
-    relays = True
-    signs_for_itself = True
     names_stop_sequence = True
     may_end_empty_after_results = True
     content_fields = frozenset(("messages", "system", "tools"))
@@ -23,7 +21,9 @@ class Messages(JsonDialect):
         outbound = self.addressed(ask, encode.request_body(ask))
         # A client that reached the model it asked for hears a complaint, and adapts.
         is_renamed = ask.target.model != ask.prompt.model
-        return encode.finished(ask, outbound, mends=is_renamed or not self.relays)
+        return encode.finished(
+            ask, outbound, mends=is_renamed or not self.passes_through
+        )
 
     def addressed(self, ask: Ask, body: Json) -> Outbound:
         return Outbound(f"/v1/messages{ask.prompt.query}", body, _headers(ask))
@@ -36,7 +36,7 @@ class Messages(JsonDialect):
         return AnthropicDecoder(ask, outbound)
 
     def is_adapted(self, ask: Ask) -> bool:
-        is_clients_own = self.relays and ask.target.model == ask.prompt.model
+        is_clients_own = self.passes_through and ask.target.model == ask.prompt.model
         return not (is_clients_own and encode.is_claude(ask))
 
     def takes_prefill(self, ask: Ask) -> bool:

@@ -3,7 +3,9 @@
 from functools import partial
 
 from streamkeel.clients import client_of
-from streamkeel.core.failure import Cause, Failure, Headers, HttpError, Json
+from streamkeel.clients.claude_code import CLAUDE_CODE
+from streamkeel.core.failure import Cause, Failure, HttpError, Json
+from streamkeel.core.frontend import Request
 from streamkeel.core.prompt import Message, Prompt, Role, ToolChoice, ToolMode
 from streamkeel.protocols.anthropic.estimate import estimate_tokens
 from streamkeel.protocols.anthropic.read_blocks import BlockReader, tool_of
@@ -15,10 +17,8 @@ _MODES = {"any": ToolMode.ANY, "tool": ToolMode.NAMED, "none": ToolMode.NONE}
 _ONLY_ON_ANTHROPIC = ("mcp_servers", "container", "compaction")
 
 
-def parse(
-    data: bytes, headers: Headers, query: str, *, room: int, counting: bool
-) -> Prompt:
-    body, size = decode(data, room)
+def parse(request: Request, *, room: int, counting: bool) -> Prompt:
+    body, size = decode(request.body, room)
     fields = checked(body, RequestFields, "")
     if not counting and "max_tokens" not in body:
         raise HttpError(400, "Object missing required field `max_tokens`")
@@ -31,7 +31,8 @@ def parse(
     given_tools = body.get("tools") or ()
     thinking = fields.thinking
     return Prompt(
-        client=client_of(headers),
+        protocol="anthropic",
+        client=client_of(request.headers, CLAUDE_CODE),
         model=fields.model,
         stream=bool(fields.stream),
         system=system,
@@ -51,9 +52,10 @@ def parse(
         may_be_shortened=reader.met_compaction or _clears_context(body),
         untranslatable=_untranslatable(body),
         extras=body,
-        headers=headers,
-        query="?beta=true" if "beta=true" in query else "",
-        length=len(data),
+        headers=request.headers,
+        path=request.path,
+        query="?beta=true" if "beta=true" in request.query else "",
+        length=len(request.body),
         size=size,
         estimate_tokens=partial(estimate_tokens, body),
     )

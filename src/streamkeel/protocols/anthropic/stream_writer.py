@@ -65,7 +65,7 @@ class StreamWriter:
         self._event(pieces.closing_event(finished, usage))
         self._event({"type": "message_stop"})
 
-    def fail(self, failure: Failure) -> None:
+    def fail(self, failure: Failure, usage: Usage) -> None:
         """It quotes no upstream, since clients retry on some words."""
         error = HttpError(502, f"{failure.headline}; this reply is incomplete")
         self._frames.append(b"event: error\ndata: %b\n\n" % pieces.error_body(error))

@@ -1,0 +1,56 @@
+"""The environment in which a command finds a private gateway, and no way around it."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+_SHORTEST_SECRET = 12  # a stand-in such as "none" may be any variable's value
+
+
+class UpstreamKeys(NamedTuple):
+    """What the gateway holds, and the command must not."""
+
+    variables: Collection[str]
+    values: Collection[str]
+    passes_credentials: bool  # some upstream takes the client's own
+
+
+class Doorway(NamedTuple):
+    """Where the private gateway listens, and the key that it wants."""
+
+    url: str
+    key: str
+
+
+class Launch(NamedTuple):
+    """A command line, and its whole environment."""
+
+    command: list[str]
+    env: dict[str, str]
+
+    def position_of(self, *programs: str) -> int | None:
+        """Where an agent stands in the command, which may begin with a wrapper."""
+        for position, word in enumerate(self.command):
+            if Path(word).name in programs:
+                return position
+        return None
+
+
+def without_keys(env: Mapping[str, str], keys: UpstreamKeys) -> dict[str, str]:
+    secrets = {value for value in keys.values if len(value) >= _SHORTEST_SECRET}
+    return {
+        name: value
+        for name, value in env.items()
+        if name not in keys.variables and value.strip() not in secrets
+    }
+
+
+def without_proxy(env: Mapping[str, str]) -> dict[str, str]:
+    """Programs differ in which spelling they read."""
+    exempt = dict(env)
+    for name, other in (("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")):
+        hosts = (env.get(name) or env.get(other, "")).strip()
+        if hosts != "*":
+            hosts = f"{hosts},127.0.0.1".lstrip(",")
+        exempt[name] = hosts
+    return exempt

@@ -1,0 +1,1 @@
+"""OpenAI's Responses API, toward clients and toward upstreams."""

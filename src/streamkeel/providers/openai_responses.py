@@ -1,0 +1,7 @@
+"""Not built yet."""
+
+from streamkeel.providers.openai import OpenAIProvider
+
+
+class ResponsesProvider(OpenAIProvider):
+    pass

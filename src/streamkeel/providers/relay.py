@@ -1,0 +1,7 @@
+"""Not built yet."""
+
+from streamkeel.providers.anthropic import AnthropicProvider
+
+
+class RelayProvider(AnthropicProvider):
+    pass
