@@ -26,6 +26,7 @@ class Request(Struct):
     query: str  # with its "?"
     headers: Headers  # those that may go to an upstream
     body: bytes
+    received: int = 0  # in seconds since 1970
 
 
 class Writer(Protocol):

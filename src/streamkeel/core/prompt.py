@@ -196,6 +196,7 @@ class Prompt(Struct, kw_only=True):
     headers: Headers  # those that may go to an upstream
     path: str
     query: str
+    received: int  # in seconds since 1970
     length: int  # of its body, in bytes
     size: int  # of the memory that it takes
     estimate_tokens: Callable[[], int]

@@ -1,6 +1,7 @@
 """The paths that take a prompt."""
 
 import errno
+import time
 from typing import TYPE_CHECKING
 
 import trio
@@ -124,7 +125,7 @@ async def _read(
 ) -> Prompt:
     body = await client.read_body(share.grow)
     passed_on = headers.for_upstream(client.headers, config.client_key)
-    request = Request(client.path, client.query, passed_on, body)
+    request = Request(client.path, client.query, passed_on, body, int(time.time()))
     try:
         prompt = frontend.parse(request, room=share.room, counting=counting)
     except NoRoom as needed:

@@ -54,6 +54,7 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
         extras=body,
         headers=request.headers,
         path=request.path,
+        received=request.received,
         query="?beta=true" if "beta=true" in request.query else "",
         length=len(request.body),
         size=size,
