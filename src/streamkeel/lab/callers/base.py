@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from streamkeel.core.failure import Json
 from streamkeel.lab.client import Seen
 
@@ -9,7 +11,7 @@ from streamkeel.lab.client import Seen
 Ending = Literal["end", "call", "limit", "filtered", "cut", "refused"]
 
 
-class Question(NamedTuple):
+class Question(Struct, frozen=True):
     """One user message, with thinking on."""
 
     text: str = "Tell me about keels."
