@@ -1,0 +1,148 @@
+"""How each target and upstream is faring, as far as requests have shown.
+
+It is for people and alerts. Routing goes by `Health`, whose doubts run out so that a
+target is tried again. Here only an answer clears a fault.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from math import inf
+from typing import NamedTuple
+
+from streamkeel.core.attempt import Record
+from streamkeel.core.bounded import Bounded
+from streamkeel.core.failure import Cause, Kind
+from streamkeel.core.setback import Phase
+from streamkeel.observe.summary import LONGEST_NAME
+from streamkeel.observe.trace import Trace
+
+OVERDUE = 10  # seconds without content, after which an attempt counts as unanswered
+# Any other model of the upstream would have met these too.
+_OF_THE_UPSTREAM = {
+    *(Cause.UNREACHABLE, Cause.CERTIFICATE, Cause.REDIRECT, Cause.LOOP),
+    *(Cause.AUTH, Cause.BILLING),
+}
+_OF_THE_REQUEST = {
+    *(cause for cause in Cause if cause.kind in (Kind.REQUEST, Kind.SIGNATURE)),
+    *(Cause.UNSUPPORTED, Cause.OVER_LIMIT),
+}
+
+
+class UpstreamState(StrEnum):
+    UNKNOWN = "unknown"  # it has neither answered nor failed
+    HEALTHY = "healthy"
+    SILENT = "silent"  # it took a request, and has sent no content
+    DEGRADED = "degraded"  # some of its models answer, and some fail
+    FAILING = "failing"
+
+
+class Finding(NamedTuple):
+    """What one attempt showed of its target.
+
+    A failure dates from its end, and all else from its request. So a long reply that
+    began before an outage does not pass for the end of it.
+    """
+
+    upstream: str
+    target: str
+    time: float
+    answered: bool
+    cause: Cause | None = None  # with neither, it was silent
+
+
+class Condition(NamedTuple):
+    """One upstream's."""
+
+    state: UpstreamState
+    answered: float | None  # when the latest request that it answered was sent
+    faults: list[Finding]  # of targets that have not answered since, the latest first
+
+
+class Conditions:
+    """The latest finding on each target."""
+
+    def __init__(self) -> None:
+        self._latest: Bounded[str, Finding] = Bounded()
+
+    def note(self, trace: Trace, now: float) -> None:
+        """The request has ended."""
+        for finding in _findings(trace, now):
+            if _is_news(finding, self._latest):
+                self._latest.put(finding.target, finding)
+
+    def forget(self, upstream: str) -> None:
+        """Its settings have changed, so the name may stand for another server."""
+        for finding in list(self._latest.values()):
+            if finding.upstream == upstream:
+                del self._latest[finding.target]
+
+    def of(
+        self, upstreams: Iterable[str], live: Iterable[Trace], now: float
+    ) -> dict[str, Condition]:
+        latest = dict(self._latest)
+        for trace in live:
+            for finding in _findings(trace, now):
+                if _is_news(finding, latest):
+                    latest[finding.target] = finding
+        by_upstream = defaultdict(list)
+        for finding in latest.values():
+            by_upstream[finding.upstream].append(finding)
+        return {name: _condition(by_upstream[name]) for name in upstreams}
+
+
+def _is_news(finding: Finding, latest: dict[str, Finding]) -> bool:
+    known = latest.get(finding.target)
+    return known is None or finding.time >= known.time
+
+
+def _findings(trace: Trace, now: float) -> Iterator[Finding]:
+    for record in trace.records:
+        where = record.upstream, record.target[:LONGEST_NAME]
+        if record.cause in _OF_THE_REQUEST:
+            continue
+        if _is_undecided(record):  # only a request's last attempt can be
+            if trace.phase is not Phase.WAITING:
+                yield Finding(*where, record.began, answered=True)
+            elif now - record.began >= OVERDUE:
+                yield Finding(*where, record.began, answered=False)
+        elif record.cause in (None, Cause.DIVERGED):
+            yield Finding(*where, record.began, answered=True)
+        else:
+            assert record.ended is not None
+            yield Finding(*where, record.ended, answered=False, cause=record.cause)
+
+
+def _is_undecided(record: Record) -> bool:
+    """Whether it is under way, or was broken off from our side."""
+    if record.cause:
+        return record.cause.kind is Kind.FINAL
+    return record.ended is None
+
+
+def _condition(findings: list[Finding]) -> Condition:
+    answers = [finding.time for finding in findings if finding.answered]
+    answered = max(answers, default=None)
+    faults = [finding for finding in findings if not finding.answered]
+    faults.sort(key=lambda fault: fault.time, reverse=True)
+    return Condition(_state(faults, max(answers, default=-inf)), answered, faults)
+
+
+def _state(faults: list[Finding], answered: float) -> UpstreamState:
+    has_answered = answered > -inf
+    causes = {fault.cause for fault in faults if _tells_on_upstream(fault, answered)}
+    if not causes:
+        return UpstreamState.HEALTHY if has_answered else UpstreamState.UNKNOWN
+    if causes & _OF_THE_UPSTREAM:
+        return UpstreamState.FAILING
+    if causes == {None}:
+        return UpstreamState.SILENT
+    return UpstreamState.DEGRADED if has_answered else UpstreamState.FAILING
+
+
+def _tells_on_upstream(fault: Finding, answered: float) -> bool:
+    if fault.cause is Cause.UNKNOWN_MODEL:
+        return False  # any client can mistype a name
+    if fault.cause is None or fault.cause in _OF_THE_UPSTREAM:
+        return fault.time >= answered  # else another model's answer has disproved it
+    return True
