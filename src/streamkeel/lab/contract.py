@@ -79,7 +79,7 @@ class _Unreadable(Exception):
 def violations(
     seen: "Seen",
     *,
-    model: str,
+    model: str | None,
     keepalive: float | None = 3,
     may_be_empty: bool = False,
     slack: float = 0,
@@ -92,7 +92,7 @@ def violations(
     `keepalive=None` skips the timing rules, and `slack` loosens them by some seconds
     for a real clock. `head_within` is 280 after a nudge. `may_be_empty` is for an
     Anthropic upstream after tool results. `upstream` is the name that an HTTP error
-    must hold. `error_ending` is for OpenCode.
+    must hold. `error_ending` is for OpenCode. `model=None` takes any name.
     """
     if not seen.status:
         return [Violation(8, "the connection ended with no HTTP response")]
@@ -142,7 +142,7 @@ def misreports(
 
     found = []
     intact = shown == written
-    if _is_cut(blocks):
+    if is_cut(blocks):
         intact |= written.startswith(_NOTICE.sub("", shown))
     elif not theirs.complete:
         what = "an incomplete upstream reply was passed off as complete"
@@ -275,13 +275,13 @@ def _gather_with_error_ending(body: bytes) -> Json:
     before, ends_in_error, error = body.rpartition(b"event: error\ndata: ")
     if not ends_in_error:
         message = _gather(body)
-        if _is_cut(message["content"]) and message.get("stop_reason") != "tool_use":
+        if is_cut(message["content"]) and message.get("stop_reason") != "tool_use":
             raise _Unreadable(9, "a cut reply did not end in an error")
         return message
     match json_object(error):
         case {"type": "error", "error": {"type": "api_error", "message": str()}}:
             message = _gather(before + _CUT_ENDING)
-            if _is_cut(message["content"]):
+            if is_cut(message["content"]):
                 return message
     raise _Unreadable(3, "the ending is not a notice and then one api_error")
 
@@ -351,7 +351,7 @@ def _of_type(blocks: list[Json], kind: str) -> list[Json]:
     return [block for block in blocks if block["type"] == kind]
 
 
-def _is_cut(blocks: list[Json]) -> bool:
+def is_cut(blocks: list[Json]) -> bool:
     match blocks:
         case [*_, {"type": "text", "text": text}]:
             return _NOTICE.search(text) is not None
@@ -366,8 +366,8 @@ def _opens_without_text(blocks: list[Json]) -> bool:
     return False
 
 
-def _message_faults(message: Json, model: str) -> Iterator[Violation]:
-    if message.get("model") != model:
+def _message_faults(message: Json, model: str | None) -> Iterator[Violation]:
+    if model is not None and message.get("model") != model:
         yield Violation(1, "the reply names another model than the one asked for")
     if not _has_reason_and_usage(message):
         yield Violation(1, "the reply has no stop reason, or no usage")
@@ -420,7 +420,7 @@ def _is_answer(block: Json) -> bool:
 def _cut_faults(
     blocks: list[Json], reason: object, streamed: bool
 ) -> Iterator[Violation]:
-    if not _is_cut(blocks):
+    if not is_cut(blocks):
         return
     if not streamed:
         what = "a reply that was not streamed failed, but not as an HTTP error"

@@ -53,7 +53,7 @@ class Collector:
 
     def whole(self, block: Whole) -> None:
         for opening, deltas in pieces.whole_blocks(block):
-            self._message["content"].append(_gathered(opening, deltas))
+            self._message["content"].append(gathered(opening, deltas))
 
     def aside(self, extras: Json) -> None:
         """A document has no place for it."""
@@ -69,7 +69,7 @@ class Collector:
         """The client gets an HTTP error instead."""
 
 
-def _gathered(opening: Json, deltas: list[Json]) -> Json:
+def gathered(opening: Json, deltas: list[Json]) -> Json:
     block = dict(opening)
     for delta in deltas:
         if delta["type"] == "input_json_delta":

@@ -43,6 +43,8 @@ _MAY_CUT_A_CALL = (
     "refusal",
     "server_timeout",
 )
+_SEARCHES = "web_search_requests"
+_THINKING = "thinking_tokens"
 _BYTES_PER_BLOCK = 64  # about what one takes to hold
 
 
@@ -132,7 +134,9 @@ class AnthropicDecoder(FrameDecoder):
             cache_read=count_in(self._counts, "cache_read_input_tokens"),
             cache_write=count_in(self._counts, "cache_creation_input_tokens"),
             output=count_in(self._counts, "output_tokens"),
+            searches=count_in(self._counts.get("server_tool_use"), _SEARCHES),
             extras=dict(self._counts),
+            reasoning=count_in(self._counts.get("output_tokens_details"), _THINKING),
         )
 
     def cut_call(self) -> CutCall | None:

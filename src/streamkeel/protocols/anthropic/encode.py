@@ -68,10 +68,14 @@ def finished(ask: Ask, outbound: Outbound, *, mends: bool) -> Outbound:
     return outbound
 
 
+def stated_limit(ask: Ask) -> int | None:
+    """The model's output limit, if a rejection has named it."""
+    stated = _STATED_LIMIT.search(ask.complaints)
+    return int(stated[1]) if stated else None
+
+
 def _max_tokens(ask: Ask) -> int:
-    limit = ask.target.facts.max_output
-    if stated := _STATED_LIMIT.search(ask.complaints):
-        limit = int(stated[1])
+    limit = stated_limit(ask) or ask.target.facts.max_output
     return min(ask.max_tokens, limit or ask.max_tokens)
 
 

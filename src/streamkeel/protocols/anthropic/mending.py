@@ -36,11 +36,17 @@ def mended_headers(ask: Ask, headers: Headers) -> Headers:
     return mended
 
 
-def mended_body(ask: Ask, body: Json) -> Json:
+def without_rejected_hints(ask: Ask, body: Json) -> Json:
+    if not ask.complaints:
+        return body
     rejected = _HINTS.intersection(Complaint.EXTRA_FIELD.found_in(ask.complaints))
     if Complaint.EFFORT.found_in(ask.complaints):
         rejected.add("effort")
-    body = _object_without(body, rejected)
+    return _object_without(body, rejected)
+
+
+def mended_body(ask: Ask, body: Json) -> Json:
+    body = without_rejected_hints(ask, body)
     if body.get("output_config") == {} and ask.prompt.effort:
         del body["output_config"]
     if Complaint.SYSTEM_ROLE.found_in(ask.complaints):

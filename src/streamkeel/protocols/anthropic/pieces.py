@@ -130,7 +130,7 @@ def _counts(usage: Usage) -> Json:
     counts["output_tokens"] = usage.output
     if usage.searches:
         searches = {"web_search_requests": usage.searches, "web_fetch_requests": 0}
-        counts["server_tool_use"] = searches
+        counts.setdefault("server_tool_use", searches)
     return counts
 
 

@@ -3,7 +3,6 @@
 What could change the answer stays, even if it is new, so that the client hears of it.
 """
 
-import hashlib
 from collections.abc import Iterator
 
 from streamkeel.core.dialect import Ask
@@ -26,6 +25,7 @@ from streamkeel.protocols.anthropic.write_blocks import (
     written_block,
 )
 from streamkeel.protocols.translation import plain, schemas, toolbox
+from streamkeel.protocols.translation.conversation import digest
 
 _MEANING = {
     *("model", "messages", "system", "tools", "tool_choice", "max_tokens", "stream"),
@@ -142,11 +142,7 @@ class PlainRequest:
             self.changes.add(plain.NO_HINTS)
         if isinstance(part, ToolResult) and isinstance(core.get("content"), list):
             core["content"] = list(self._blocks(part.parts))
-        for name in ("id", "tool_use_id"):
-            if len(core.get(name, "")) > _LONGEST_CALL_ID:
-                digest = hashlib.sha256(core[name].encode()).hexdigest()
-                core[name] = f"toolu_{digest[:24]}"
-                self.changes.add(plain.SIMPLE_IDS)
+        simplify_id(core, self.changes)
         return core
 
     def _tools(self) -> list[Json]:
@@ -164,6 +160,13 @@ class PlainRequest:
                 hints = ("cache_control", "defer_loading")
                 tools.append({k: v for k, v in tool.extras.items() if k not in hints})
         return tools
+
+
+def simplify_id(block: Json, changes: set[str]) -> None:
+    for name in ("id", "tool_use_id"):
+        if len(block.get(name, "")) > _LONGEST_CALL_ID:
+            block[name] = f"toolu_{digest(block[name], 24)}"
+            changes.add(plain.SIMPLE_IDS)
 
 
 def _in_words(part: Part, role: Role) -> list[Part] | None:

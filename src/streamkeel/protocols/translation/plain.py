@@ -20,6 +20,7 @@ BLOCKS_AS_TEXT = "foreign blocks as text"
 SYSTEM_FOLDED = "system messages folded"
 NO_EMPTY_CONTENT = "no empty content beside a call"
 SIMPLE_TOOLS = "simple tool definitions"
+SCHEMA_IN_WORDS = "the JSON schema in words"
 SIMPLE_IDS = "simple call ids"
 
 

@@ -1,0 +1,1 @@
+"""The Messages API as an upstream, for a client that speaks another protocol."""
