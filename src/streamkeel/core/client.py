@@ -24,6 +24,8 @@ class Client(Struct, frozen=True, kw_only=True):
     last_nudge: int  # one more cut after this many, and it gives up
     pulse_seconds: float  # how long it bears a stream of nothing but keepalives
     needs_error_ending: bool  # it takes any stop reason for success
+    hears_errors_in_stream: bool = False  # it would repeat a request that got a status
+    offers_search_unasked: bool = False  # so an upstream with no search may go without
     is_nudge: Callable[[str], bool]
     is_reminder: Callable[
         [str, bool], bool

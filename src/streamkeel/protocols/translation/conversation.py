@@ -115,6 +115,9 @@ class Conversation:
         self.forced = _forced_tool(ask, tools)
         self.search: Tool | None = None
         self.functions = list(self._declarations(offered, ask))
+        # A client may offer the search in every request, whether or not it is wanted.
+        is_routine = ask.prompt.client.offers_search_unasked and bool(self.functions)
+        self.needs_search = not is_routine
         self.tool_names = _renamed(tools)
         self.need_no_input = frozenset(
             portable_name(t.name) for t in offered if schemas.requires_nothing(t.schema)

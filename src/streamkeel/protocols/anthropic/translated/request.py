@@ -100,9 +100,7 @@ class TranslatedRequest:
             if function.description:
                 tool["description"] = function.description
             tools.append(tool)
-        # A client's function of that name does the same work, and names must differ.
-        is_taken = any(tool["name"] == _SEARCH_NAME for tool in tools)
-        if conversation.search and not is_taken:
+        if conversation.search and self._offers_search():
             tools.append(_search_tool(conversation.search))
         if not tools:
             return {}
@@ -110,6 +108,18 @@ class TranslatedRequest:
         if choice == {"type": "auto"}:
             return {"tools": tools}
         return {"tools": tools, "tool_choice": choice}
+
+    def _offers_search(self) -> bool:
+        conversation = self._conversation
+        if any(function.name == _SEARCH_NAME for function in conversation.functions):
+            return False  # that does the same work, and names must differ
+        if conversation.needs_search:
+            return True
+        # An organization or a cloud may have the search turned off.
+        if self._ask.plain:
+            self._changes.add(plain.SIMPLE_TOOLS)
+            return False
+        return encode.is_claude(self._ask)
 
     def _choice(self) -> Json:
         asked, forced = self._ask.prompt.choice, self._conversation.forced
