@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import trio
 
+from streamkeel.observe.conditions import Conditions
 from streamkeel.observe.summary import summarize
 from streamkeel.observe.totals import Totals
 from streamkeel.observe.trace import Trace
@@ -29,6 +30,7 @@ class Monitor:
         # Apart, so that clean traffic cannot wash them out.
         self.troubled: deque[Trace] = deque(maxlen=20)
         self.totals = Totals()
+        self.conditions = Conditions()
 
     def opened(self, trace: Trace) -> None:
         self.live[trace.id] = trace
@@ -43,6 +45,7 @@ class Monitor:
             self.troubled.append(trace)
         fields = summarize(trace, now)
         self.totals.add(trace, fields)
+        self.conditions.note(trace, now)
         words = {
             **fields,
             "cause": fields["cause"] or "-",
