@@ -3,25 +3,25 @@
 from plays import says
 
 from streamkeel.config import settings
-from streamkeel.lab.frames import frames
+from streamkeel.lab.frames import Call, frames
 from streamkeel.lab.model import rest_of, words_of
-from streamkeel.lab.rig import config_for, open_rig
+from streamkeel.lab.rig import config_for, kind_of, open_rig
 from streamkeel.lab.upstream import Play, in_turn
 from streamkeel.routing.config import Config
 
-_ENDING_FRAMES = {"gemini": 1, "anthropic": 3, "openai": 3}
+_ENDING_FRAMES = {"gemini": 1, "anthropic": 3, "openai": 3, "responses": 4}
 
 
 def cut_after(*items, ending="reset", silence=0):
     """The items, but not the frames that would end their block and the reply."""
 
     def script(request):
-        sent = (
-            frames(request.dialect, items)[: -_ENDING_FRAMES[request.dialect]]
-            if items
-            else []
-        )
-        return Play([*sent, silence], ending)
+        if not items:
+            return Play([silence], ending)
+        count = _ENDING_FRAMES[request.dialect]
+        if request.dialect == "responses" and isinstance(items[-1], Call):
+            count -= 1  # a call has no parts to end
+        return Play([*frames(request.dialect, items)[:-count], silence], ending)
 
     return script
 
@@ -35,6 +35,7 @@ def gateway(dialect, *plays, more="", model=""):
 
 
 def two_targets(first, second, more="", kinds=("gemini", "gemini")):
+    kinds = list(map(kind_of, kinds))
     text = f"""
         upstreams.first = {{ kind = "{kinds[0]}", base_url = "http://first.localhost" }}
         upstreams.second.kind = "{kinds[1]}"

@@ -2,4 +2,4 @@
 
 from typing import Literal
 
-DialectName = Literal["gemini", "anthropic", "openai"]
+DialectName = Literal["gemini", "anthropic", "openai", "responses"]

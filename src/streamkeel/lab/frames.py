@@ -12,6 +12,7 @@ from typing import Literal
 import msgspec
 
 from streamkeel.core.failure import Json
+from streamkeel.lab import responses_frames
 from streamkeel.lab.dialects import DialectName
 
 
@@ -52,6 +53,8 @@ def frames(
             return list(_anthropic(items, stop, signature))
         case "openai":
             return list(_openai(items, stop))
+        case "responses":
+            return responses_frames.numbered(responses_events(items, stop, signature))
 
 
 # Single frames
@@ -66,6 +69,9 @@ def error_frame(dialect: DialectName) -> bytes:
         overloaded = {"type": "overloaded_error", "message": "Overloaded"}
         return anthropic_event("error", error=overloaded)
     message = "The model is overloaded."
+    if dialect == "responses":
+        busy = {"type": "error", "code": "server_is_overloaded", "message": message}
+        return responses_frames.frame(busy)
     error = {"code": 503, "message": message, "status": "UNAVAILABLE"}
     return data_frame({"error": error})
 
@@ -231,3 +237,30 @@ def _openai_call(index: int, call: Call) -> Iterator[bytes]:
     second = {"index": index, "function": {"arguments": tail}}
     yield openai_chunk({"tool_calls": [first]})
     yield openai_chunk({"tool_calls": [second]})
+
+
+def responses_events(
+    items: Sequence[ScriptedItem],
+    stop: ScriptedStop = "end_turn",
+    signature: str = "c2lnbmF0dXJl",
+) -> list[Json]:
+    """Not yet numbered, so that a test can bend them."""
+    runs = (list(run) for _, run in groupby(items, _block_key))
+    written = [_responses_item(run, n, signature) for n, run in enumerate(runs)]
+    usage = responses_frames.counts(PROMPT_TOKENS, len(items))
+    if stop == "max_tokens":
+        return responses_frames.reply(written, usage, "max_output_tokens")
+    return responses_frames.reply(written, usage)
+
+
+def _responses_item(
+    run: list[ScriptedItem], index: int, signature: str
+) -> Iterator[Json]:
+    match run[0]:
+        case Call() as call:
+            return responses_frames.function_call(call.name, _halves(call), call.id)
+        case Think():
+            thoughts = [item.text for item in run if isinstance(item, Think)]
+            return responses_frames.reasoning(thoughts, signature, f"rs_{index}")
+        case _:
+            return responses_frames.message(list(map(str, run)), f"msg_{index}")

@@ -9,11 +9,31 @@ from streamkeel.lab.upstream import Received
 
 def turns(request: Received) -> list[tuple[str, str]]:
     """(role, text) for each message, in any dialect. The model is "assistant"."""
-    messages = request.body.get("contents") or request.body["messages"]
+    body = request.body
+    if request.dialect == "responses":
+        messages = _spoken_items(body["input"])
+    else:
+        messages = body.get("contents") or body["messages"]
     return [
         (message["role"].replace("model", "assistant"), _text_of(message))
         for message in messages
     ]
+
+
+def _spoken_items(items: str | list[Json]) -> list[Json]:
+    """As chat completions has them: a call is the model's, and a result a tool's."""
+    if isinstance(items, str):
+        return [{"role": "user", "content": items}]
+    messages: list[Json] = []
+    for item in items:
+        kind = item.get("type", "message")
+        if kind == "message":
+            messages.append(item)
+        elif kind.endswith("_output"):
+            messages.append({"role": "tool", "content": item.get("output")})
+        elif kind.endswith("_call") and messages[-1]["role"] != "assistant":
+            messages.append({"role": "assistant"})
+    return messages
 
 
 def _text_of(message: Json) -> str:

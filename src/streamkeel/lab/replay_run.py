@@ -33,6 +33,8 @@ def detect_dialect(body: bytes) -> DialectName | None:
             continue
         if not isinstance(frame, dict):
             continue
+        if str(frame.get("type")).startswith("response."):
+            return "responses"
         if frame.get("type") in _ANTHROPIC_EVENTS:
             return "anthropic"
         if _GEMINI_FIELDS & frame.keys():

@@ -28,7 +28,15 @@ MODELS = {
     "gemini": "gemini-3.8-flash",
     "anthropic": "claude-opus-5-6",
     "openai": "deepseek-reasoner",
+    "responses": "gpt-6.3-astra",
 }
+
+
+def kind_of(dialect: str) -> str:
+    """The `kind` of an upstream that speaks it."""
+    if dialect == "responses":
+        return "openai-responses"
+    return dialect
 
 
 def settings_for(
@@ -49,7 +57,7 @@ def settings_for(
         match = "*"
         targets = ["up/{model or MODELS[dialect]}"]
         [upstreams.up]
-        kind = "{dialect}"
+        kind = "{kind_of(dialect)}"
         base_url = "{url}"
         api_key_env = "UPSTREAM_KEY"
         {more}

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 import msgspec
 
 from streamkeel.core import notes
 from streamkeel.core.call_draft import CALL_AGAIN
+from streamkeel.core.failure import Json
 from streamkeel.core.resume import GO_ON, SMALLER_STEPS
-from streamkeel.lab import frames, gemini_frames
+from streamkeel.lab import frames, gemini_frames, responses_frames
 from streamkeel.lab.call_writer import continued_arguments
 from streamkeel.lab.faults import paced
 from streamkeel.lab.frames import Call, Think
@@ -81,6 +83,8 @@ class SlowModel:
                 return Play(list(_anthropic(work, request.body["model"])))
             case "openai":
                 return Play(list(_openai(work)))
+            case "responses":
+                return Play(list(_responses(work)))
             case "gemini":
                 in_pieces = b'"streamFunctionCallArguments"' in request.data
                 return Play(list(_gemini(work, in_pieces=in_pieces)))
@@ -187,6 +191,26 @@ def _openai(work: _Work) -> Iterator[PlayStep]:
         yield from _over(work.call_seconds, written)
     yield chunk({}, "tool_calls" if work.calls else "stop")
     yield frames.OPENAI_DONE
+
+
+def _responses(work: _Work) -> Iterator[PlayStep]:
+    items: list[tuple[float, list[Json]]] = []  # each one's seconds and events
+    if work.thoughts:
+        thinking = responses_frames.reasoning(work.thoughts, "c2lnbmF0dXJl")
+        items.append((work.thinking_seconds, list(thinking)))
+    if work.text:
+        text = responses_frames.message(words_of(work.text))
+        items.append((work.text_seconds, list(text)))
+    for call in work.calls:
+        written = responses_frames.function_call(call.name, _pieces(call), call.id)
+        items.append((work.call_seconds, list(written)))
+    usage = responses_frames.counts(frames.PROMPT_TOKENS, 1)
+    reply = responses_frames.reply((events for _, events in items), usage)
+    stream = iter(responses_frames.numbered(reply))
+    yield next(stream)
+    for seconds, events in items:
+        yield from _over(seconds, islice(stream, len(events)))
+    yield from stream
 
 
 def _gemini(work: _Work, *, in_pieces: bool) -> Iterator[PlayStep]:

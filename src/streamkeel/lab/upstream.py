@@ -55,6 +55,8 @@ class Received:
     def dialect(self) -> DialectName:
         if "/chat/completions" in self.path:
             return "openai"
+        if "/responses" in self.path:
+            return "responses"
         if "/v1/messages" in self.path or "/anthropic/" in self.path:
             return "anthropic"
         return "gemini"

@@ -2,6 +2,7 @@
 
 from streamkeel.core.dialect import Dialect
 from streamkeel.protocols.openai.dialect import ChatCompletions
+from streamkeel.protocols.responses.dialect import Responses
 from streamkeel.providers.base import Provider
 
 
@@ -16,3 +17,6 @@ class OpenAIProvider(Provider):
         if limit_field is None and "//api.openai.com/" in self.base_url:
             limit_field = "max_completion_tokens"
         return ChatCompletions(limit_field)
+
+    def responses(self) -> Dialect:
+        return Responses()

@@ -22,7 +22,9 @@ class Complaint(Enum):
     THINKING_WITH_TOOLS = r"set reasoning_effort to 'none'"
     NO_THINKING = r"does not support 'none'"
     TOOL_CHOICE = r"\btool_choice\b"
-    JSON_SCHEMA = r"\b(response_format|json_schema)\b"
+    JSON_SCHEMA = r"\b(response_format|json_schema|text\.format)\b"
+    SUMMARY = r"\breasoning.summar(y|ies)\b"
+    INCLUDE = r"encrypted content is not supported|['\"`]include(\[\d+\])?['\"`]"
     MISSING_REASONING = (
         r"reasoning_content.{0,40}(is missing|must be passed back)"
         r"|missing.{0,3}reasoning_content"

@@ -1,0 +1,205 @@
+"""A Responses stream as events."""
+
+import msgspec
+
+from streamkeel.core.dialect import Ask, Outbound
+from streamkeel.core.events import (
+    Aside,
+    Channel,
+    Detail,
+    Finished,
+    Started,
+    Stop,
+    Usage,
+)
+from streamkeel.core.failure import Cause, Failure, Json
+from streamkeel.protocols.decoding import object_in
+from streamkeel.protocols.errors.judge import classify
+from streamkeel.protocols.responses import reading
+from streamkeel.protocols.responses.assembly import Assembler
+from streamkeel.protocols.responses.outputs import MessageOutput, OutputItem
+from streamkeel.protocols.responses.shapes import ResponseState, StreamEvent
+
+# What comes in pieces, and the kind of item that holds it.
+_HOLDERS = {
+    "output_text": "message",
+    "refusal": "message",
+    "reasoning_summary_text": "reasoning",
+    "reasoning_text": "reasoning",
+    "reasoning": "reasoning",
+    "function_call_arguments": "function_call",
+    "custom_tool_call_input": "custom_tool_call",
+}
+_DELTAS = {f"response.{kind}.delta": kind for kind in _HOLDERS}
+_WHOLES = {f"response.{kind}.done": kind for kind in _HOLDERS}
+_ENDINGS = {
+    "response.completed": "completed",
+    "response.done": "completed",  # OpenRouter's
+    "response.incomplete": "incomplete",
+    "response.failed": "failed",
+    "response.cancelled": "cancelled",
+}
+_BEGINNINGS = ("response.created", "response.queued", "response.in_progress")
+_NO_NEWS = (
+    *("response.content_part.added", "response.content_part.done", "keepalive", "ping"),
+    *("response.reasoning_summary_part.added", "response.reasoning_summary_part.done"),
+)
+_read = msgspec.json.Decoder(Json).decode
+
+
+class Numbering:
+    """Tells by the events' numbers when one was lost, doubled or moved."""
+
+    def __init__(self) -> None:
+        self.was_broken = False
+        self._last: int | None = None
+        self._counts = False  # some servers give every event the same number
+
+    def is_in_step(self, number: object) -> bool:
+        if not isinstance(number, int):
+            return True
+        last, self._last = self._last, number
+        if last is None:
+            return True
+        self._counts |= number != last
+        if self._counts and number != last + 1:
+            self.was_broken = True
+            return False
+        return True
+
+
+class ResponsesDecoder(Assembler):
+    """Reads each frame, and tells the assembler what it says of which item.
+
+    A stream says most things four times: in pieces, and at the end of the part, of the
+    item and of the response. Any one of them is enough, and those that come must agree.
+    """
+
+    def __init__(self, ask: Ask, outbound: Outbound) -> None:
+        super().__init__(ask, outbound)
+        self._numbering = Numbering()
+        self._in_step = True  # of the latest event
+        self._usage = Usage()
+        self._started = False
+
+    def usage(self) -> Usage:
+        return self._usage
+
+    def _closed(self, clean: bool) -> bool:
+        return self._stop_seen
+
+    def _document(self, data: bytes) -> None:
+        response = _read(data)
+        if "output" not in response:
+            raise classify(None, data)
+        self._handle({"type": "response.completed", "response": response})
+
+    def _frame(self, data: bytes) -> None:
+        if self._stop_seen:
+            return
+        try:
+            frame = _read(data)
+        except msgspec.DecodeError:
+            if data.strip() == b"[DONE]":  # from a router, and too soon
+                raise Failure(Cause.EOF) from None
+            raise
+        if frame.get("error") or frame.get("type") in ("error", "response.error"):
+            raise classify(None, data)
+        self._in_step = self._numbering.is_in_step(frame.get("sequence_number"))
+        if not self._in_step:
+            self._doubt_open_items()
+        self._handle(frame)
+
+    def _handle(self, frame: Json) -> None:
+        name = frame.get("type")
+        if not isinstance(name, str):
+            raise Failure(Cause.MALFORMED)
+        try:
+            self._dispatch(name, frame)
+        except msgspec.ValidationError:
+            raise Failure(Cause.MALFORMED) from None
+
+    def _dispatch(self, name: str, frame: Json) -> None:
+        if name in _DELTAS:
+            self._delta(_DELTAS[name], msgspec.convert(frame, StreamEvent))
+        elif name in _WHOLES:
+            self._whole_part(_WHOLES[name], msgspec.convert(frame, StreamEvent))
+        elif name == "response.output_item.added":
+            self._item(msgspec.convert(frame, StreamEvent), is_done=False)
+        elif name == "response.output_item.done":
+            self._item(msgspec.convert(frame, StreamEvent), is_done=True)
+        elif name in _BEGINNINGS:
+            self._start(object_in(frame, "response"))
+        elif name in _ENDINGS:
+            self._finish(object_in(frame, "response"), _ENDINGS[name])
+        elif name not in _NO_NEWS:
+            self._pass_on(name, frame)
+
+    def _start(self, response: Json) -> None:
+        if not self._started:
+            self._started = True
+            self._events.append(Started({**response, "output": []}))
+
+    def _delta(self, kind: str, event: StreamEvent) -> None:
+        if event.delta is None:
+            raise Failure(Cause.MALFORMED)
+        output = self._holder(kind, event)
+        if not output.is_done:
+            self._add_piece(output, kind, event)
+        elif self._in_step and event.delta and output.kind != "reasoning":
+            raise Failure(Cause.MALFORMED)  # so the item was not whole
+
+    def _whole_part(self, kind: str, event: StreamEvent) -> None:
+        output = self._holder(kind, event)
+        if not output.is_done:
+            self._tell(output, output.end_part(kind, event))
+
+    def _holder(self, kind: str, event: StreamEvent) -> OutputItem:
+        holder, index = _HOLDERS[kind], event.output_index
+        output = self._roster.find(holder, index, event.item_id)
+        if output is None:
+            output = self._begin({"type": holder, "id": event.item_id}, index)
+            if not self._in_step:
+                output.doubt()
+        return output
+
+    def _item(self, event: StreamEvent, *, is_done: bool) -> None:
+        item, index = event.item, event.output_index
+        if not item:
+            return
+        output = self._roster.stated(item, index, begins=not is_done)
+        if output is None:
+            output = self._begin(item, index)
+        elif not (is_done or output.is_done):
+            output.introduce(item)
+        if is_done and not output.is_done:
+            self._end(output, item)
+
+    def _pass_on(self, name: str, frame: Json) -> None:
+        index = frame.get("output_index")
+        output = self._roster.at(index) if isinstance(index, int) else None
+        if name == "response.output_text.annotation.added":
+            if isinstance(self._roster.latest, MessageOutput):
+                self._events.append(Detail(Channel.TEXT, frame, cites=True))
+        elif output is None or output.kind in ("message", "reasoning"):
+            self._events.append(Aside(frame))  # any other item is passed on whole
+
+    def _finish(self, response: Json, event_status: str) -> None:
+        self._usage = reading.usage_in(object_in(response, "usage"))
+        state = msgspec.convert(response, ResponseState)
+        stop = reading.stop_of(state, event_status)
+        self._start(response)
+        if state.output:
+            self._settle(state.output)
+        elif self._numbering.was_broken:
+            raise Failure(Cause.MALFORMED)  # a whole item may be missing
+        stop = self._conclude(stop)
+        outputs = self._roster.outputs
+        if searches := sum(output.kind == "web_search_call" for output in outputs):
+            self._usage = msgspec.structs.replace(self._usage, searches=searches)
+            if stop is not Stop.REFUSAL and not self._is_native:
+                findings = reading.findings_in(outputs)
+                self._events += findings.report(self._request_id, self._expected)
+        self._stop_seen = True
+        extras = {name: value for name, value in response.items() if name != "output"}
+        self._events.append(Finished(stop, extras))
