@@ -104,7 +104,7 @@ def test_a_key_file_may_be_a_systemd_credential_with_a_line_end(tmp_path):
         ('upstreams.g = {kind = "gemini"}', "set api_key_env"),
         (
             'upstreams.g = {kind = "gemini", api_key = "secret"}',
-            "unknown key `api_key`",
+            "name a variable in api_key_env",
         ),
         (
             'upstreams.g = {kind = "gemini", api_key_env = "UNSET"}',

@@ -23,7 +23,8 @@ from streamkeel.lab import client
 from streamkeel.net.proxies import is_loopback
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.providers.base import Provider
-from streamkeel.routing.config import Config, is_one_name, split_target
+from streamkeel.routing.config import Config
+from streamkeel.routing.routes import is_one_name, split_target
 from streamkeel.server.gateway import Gateway
 
 PROBE_SECONDS = 30

@@ -27,6 +27,7 @@ from streamkeel.daemon import logs
 from streamkeel.daemon.service import Service
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.bugs import log_bug
+from streamkeel.providers.additions import variables_of
 from streamkeel.routing.config import Config
 from streamkeel.server.gateway import Gateway
 from streamkeel.server.listen import bind, url_of
@@ -67,10 +68,9 @@ def main(argv: list[str]) -> int:
 
 def _upstream_keys(config: Config) -> UpstreamKeys:
     providers = config.providers.values()
-    variables = [provider.settings.api_key_env for provider in providers]
     return UpstreamKeys(
-        variables=[variable.strip() for variable in variables if variable],
-        values=[provider.key for provider in providers if provider.key],
+        variables=[name for each in providers for name in variables_of(each.settings)],
+        values=[secret for each in providers for secret in each.secrets],
         passes_credentials=config.passes_credentials,
     )
 

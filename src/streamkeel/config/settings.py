@@ -1,54 +1,28 @@
 """The settings file: its shape, its defaults, and errors that name what is wrong."""
 
 import os
-import re
+import stat
+import sys
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar, get_args
-from urllib.parse import urlsplit
+from typing import Annotated, Literal
 
-import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, field
 
 from streamkeel.config import paths
+from streamkeel.config.table import SettingsError as SettingsError
+from streamkeel.config.table import Sha256, Table, convert
+from streamkeel.config.upstream import Upstream as Upstream
+from streamkeel.config.upstream import check_upstream
+from streamkeel.core.client import Purpose
 from streamkeel.core.level import Level
 
 Seconds = Annotated[float, Meta(gt=0, le=10**7)]
 Count = Annotated[int, Meta(gt=0)]
-Sha256 = Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]
-UpstreamKind = Literal[
-    "gemini", "vertex", "anthropic", "openai", "openai-responses", "streamkeel"
-]
-T = TypeVar("T")
 NO_HOME = Path("/nonexistent")
 CONFIG_HELP = "the settings file (default: ~/.config/streamkeel/config.toml)"
-
-
-class SettingsError(Exception):
-    """The message says what is wrong, for the person who wrote the file."""
-
-
-class Table(Struct, forbid_unknown_fields=True, frozen=True):
-    """A table of the file. A key that it does not declare is an error."""
-
-
-class Upstream(Table, frozen=True):
-    """One provider's address, and where its credentials are."""
-
-    kind: UpstreamKind
-    base_url: str | None = None
-    api_key_env: str | None = None
-    api_key_file: str | None = None
-    pass_client_credentials: bool = False
-    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
-    project: str | None = None
-    location: Annotated[str, Meta(pattern="^[a-z0-9-]+$")] = "global"
-    credentials_file: str | None = None
-    http2: bool = True
-    background: bool = False
-    certificate_sha256: Sha256 | None = None
-    allow_plain_http: bool = False
 
 
 class Route(Table, frozen=True):
@@ -56,6 +30,13 @@ class Route(Table, frozen=True):
 
     match: str
     targets: Annotated[tuple[str, ...], Meta(min_length=1)]
+    role: Purpose | None = None
+    min_tokens: Count | None = None
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether it looks at more than the model's name."""
+        return bool(self.role or self.min_tokens)
 
 
 class Model(Table, frozen=True):
@@ -77,6 +58,7 @@ class Model(Table, frozen=True):
     cache_key: bool | None = None
     think_tags: bool | None = None
     streams_calls: bool | None = None
+    responses_api: bool | None = None
 
 
 class Recovery(Table, frozen=True):
@@ -149,7 +131,7 @@ class Settings(Table, frozen=True):
     listen: str = "127.0.0.1:8787"
     client_key_env: str | None = None
     client_key_file: str | None = None
-    upstreams: dict[str, Upstream] = {}
+    upstreams: dict[str, Upstream] = field(default_factory=dict)
     routes: tuple[Route, ...] = ()
     models: tuple[Model, ...] = ()
     recovery: Recovery = Recovery()
@@ -193,13 +175,25 @@ def load(path: Path | None) -> Settings:
     if path is None:
         return Settings()
     try:
-        return parse(path.read_text(encoding="utf-8-sig"))
+        settings = parse(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except SettingsError as error:
         raise SettingsError(f"{path}: {error}") from None
+    if any(upstream.api_key for upstream in settings.upstreams.values()):
+        _make_private(path)
+    return settings
+
+
+def _make_private(path: Path) -> None:
+    with suppress(OSError):  # it may be another user's, or on a read-only disk
+        mode = path.stat().st_mode
+        if stat.S_ISREG(mode) and mode & (stat.S_IRGRP | stat.S_IROTH):
+            path.chmod(mode & stat.S_IRWXU)
+            said = f"{path} holds a key, so it is now readable only by its owner"
+            print(f"streamkeel: {said}", file=sys.stderr)
 
 
 def parse(text: str) -> Settings:
@@ -210,138 +204,38 @@ def parse(text: str) -> Settings:
     # msgspec's errors leave out a dict's keys, so each upstream is checked by name.
     if isinstance(upstreams := tables.get("upstreams"), dict):
         for name, table in upstreams.items():
-            _check_upstream(name, _convert(table, Upstream, f"upstreams.{name}: "))
-    settings = _convert(tables, Settings)
+            check_upstream(name, convert(table, Upstream, f"upstreams.{name}: "))
+    settings = convert(tables, Settings)
     split_address(settings.listen)
     if settings.client_key_env and settings.client_key_file:
         raise SettingsError("set client_key_env or client_key_file, not both")
+    _check_relay(settings)
     return settings
 
 
-def split_address(address: str) -> tuple[str, int]:
+def _check_relay(settings: Settings) -> None:
+    relay = settings.relay
+    for_tls = (relay.listen, relay.certificate_file, relay.private_key_file)
+    if any(for_tls) and not all(for_tls):
+        raise SettingsError(
+            "relay: set all of listen, certificate_file and private_key_file, or none"
+        )
+    if not relay.listen:
+        return
+    split_address(relay.listen, "relay.listen")
+    if not (relay.key_file or settings.client_key_env or settings.client_key_file):
+        raise SettingsError("relay: listen needs key_file, or a client key")
+
+
+def split_address(address: str, setting: str = "listen") -> tuple[str, int]:
     host, _, port = address.strip().rpartition(":")
     if host and _is_port(port):
         return host.strip("[]"), int(port)
-    raise SettingsError(f"listen: {address!r} is not HOST:PORT, such as 127.0.0.1:8787")
+    problem = f"{address!r} is not HOST:PORT, such as 127.0.0.1:8787"
+    raise SettingsError(f"{setting}: {problem}")
 
 
 def _is_port(text: str) -> bool:
     if not text.isdecimal():
         return False
     return int(text) < 65536
-
-
-def _convert(table: object, shape: type[T], where: str = "") -> T:
-    try:
-        return msgspec.convert(table, shape)
-    except msgspec.ValidationError as error:
-        text = str(error).replace("Object contains unknown field", "unknown key")
-        text = text.replace("Object missing required field", "missing key")
-        text = text.replace("`$.", "`")
-        raise SettingsError(where + text + _hint(text)) from None
-
-
-def _hint(problem: str) -> str:
-    """What to write instead, for the slips that msgspec only names."""
-    if unknown := re.match(r"unknown key `(.*?)`", problem):
-        return _hint_for_unknown_key(unknown[1])
-    if choice := re.match(r"Invalid enum value .*?(\w+)(\[\d+\])?`$", problem):
-        choices = _choices(_types_by_key()[choice[1]])
-        return f"; use one of {', '.join(choices)}"
-    single_brackets = r"Expected `array`, got `object` - at `(routes|models)`"
-    if table := re.fullmatch(single_brackets, problem):
-        return f"; write [[{table[1]}]]"
-    return ""
-
-
-def _hint_for_unknown_key(key: str) -> str:
-    from difflib import get_close_matches
-
-    if key in ("listen", "client_key_env", "client_key_file"):
-        return "; it goes above the first table"
-    known = _types_by_key()
-    if key in known:
-        return "; it belongs in another table"
-    if similar := get_close_matches(key, known, n=1):
-        return f"; did you mean `{similar[0]}`?"
-    return ""
-
-
-def _types_by_key() -> dict[str, object]:
-    types: dict[str, object] = {}
-    for table in Table.__subclasses__():
-        types.update(table.__annotations__)
-    return types
-
-
-def _choices(annotation: object) -> list[str]:
-    """The words of each Literal in `annotation`, however deep it lies."""
-    if isinstance(annotation, str):
-        return [annotation]
-    return [word for part in get_args(annotation) for word in _choices(part)]
-
-
-_KEYS_OF_ONE_KIND = {
-    "pass_client_credentials": "anthropic",
-    "max_tokens_field": "openai",
-    "project": "vertex",
-    "credentials_file": "vertex",
-    "certificate_sha256": "streamkeel",
-    "allow_plain_http": "streamkeel",
-}
-
-
-def _check_upstream(name: str, upstream: Upstream) -> None:
-    where = f"upstreams.{name}"
-    if "/" in name:
-        raise SettingsError(
-            f"{where}: a name cannot hold '/', "
-            "which parts upstream from model in a target"
-        )
-    for key, kind in _KEYS_OF_ONE_KIND.items():
-        if getattr(upstream, key) and upstream.kind != kind:
-            raise SettingsError(f'{where}: {key} is only for kind = "{kind}"')
-    _check_key_source(where, upstream)
-    if upstream.base_url is None:
-        return
-    if not _is_plain_url(upstream.base_url.strip()):
-        raise SettingsError(
-            f"{where}: base_url must be http(s)://HOST[:PORT][/PATH], "
-            "with no user or query"
-        )
-
-
-def _check_key_source(where: str, upstream: Upstream) -> None:
-    sources = (
-        upstream.api_key_env,
-        upstream.api_key_file,
-        upstream.pass_client_credentials,
-    )
-    given = [source for source in sources if source]
-    if len(given) > 1:
-        raise SettingsError(
-            f"{where}: set only one of "
-            "api_key_env, api_key_file and pass_client_credentials"
-        )
-    if given and upstream.kind == "vertex":
-        raise SettingsError(
-            f"{where}: vertex takes Google credentials (credentials_file), "
-            "not an API key"
-        )
-
-
-def _is_plain_url(text: str) -> bool:
-    if " " in text or not text.isprintable():
-        return False
-    try:
-        url = urlsplit(text)
-        port = url.port
-    except ValueError:
-        return False
-    if url.scheme not in ("http", "https"):
-        return False
-    if not url.hostname:
-        return False
-    if port == 0:
-        return False
-    return not any((url.username, url.query, url.fragment))

@@ -6,7 +6,7 @@ from streamkeel.providers.base import Provider
 
 
 class AnthropicProvider(Provider):
-    """A key in `x-api-key`, or else the client's own credentials."""
+    """A key in `x-api-key` or as a Bearer token, or the client's own credentials."""
 
     def vendor_url(self) -> str:
         return "https://api.anthropic.com"
@@ -15,4 +15,6 @@ class AnthropicProvider(Provider):
         return Messages()
 
     def key_header(self, key: str) -> tuple[bytes, bytes]:
+        if self.settings.auth == "bearer":
+            return super().key_header(key)
         return b"x-api-key", key.encode()
