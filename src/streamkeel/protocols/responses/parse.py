@@ -155,7 +155,7 @@ def _schema(options: ResponseOptions) -> Json | None:
     if wanted is None or wanted.type == "text":
         return None
     if wanted.type == "json_object":
-        return {"type": "object"}
+        return {}
     if wanted.schema is None:
         raise HttpError(400, "text.format: Object missing required field `schema`")
     return wanted.schema
