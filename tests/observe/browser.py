@@ -22,7 +22,7 @@ FLAGS = [
     "--remote-debugging-port=0",
     *(["--no-sandbox"] if os.geteuid() == 0 else []),
 ]
-PATIENCE = 60
+PATIENCE = 30
 
 
 class Tab:
@@ -71,7 +71,10 @@ class Tab:
 
     async def value(self, expression):
         result = await self.call(
-            "Runtime.evaluate", expression=expression, returnByValue=True
+            "Runtime.evaluate",
+            expression=expression,
+            returnByValue=True,
+            awaitPromise=True,
         )
         return None if "exceptionDetails" in result else result["result"].get("value")
 
@@ -84,6 +87,40 @@ class Tab:
 
     async def until_shown(self, text):
         await self.until(f"document.body.innerText.includes({json.dumps(text)})")
+
+    async def texts(self, selector):
+        """What can be read in each node that matches."""
+        return await self.value(f"{every(selector)}.map(node => node.innerText)")
+
+    async def until_texts(self, selector, *texts):
+        with trio.move_on_after(PATIENCE):
+            while (found := await self.texts(selector)) != list(texts):
+                await trio.sleep(0.05)
+            return
+        raise AssertionError(f"{selector} has {found}; problems: {self.problems}")
+
+    async def click(self, selector):
+        """As a mouse does, so it fails on what is covered."""
+        await self.until(f"!!{first(selector)}")
+        x, y = await self.value(f"""{{
+            {first(selector)}.scrollIntoView({{block: "nearest"}});
+            const box = {first(selector)}.getBoundingClientRect();
+            [box.x + box.width / 2, box.y + box.height / 2]
+        }}""")
+        press = {"x": x, "y": y, "button": "left", "clickCount": 1}
+        for event in ("mousePressed", "mouseReleased"):
+            await self.call("Input.dispatchMouseEvent", type=event, **press)
+
+    async def top_of(self, selector):
+        return await self.value(f"{first(selector)}.getBoundingClientRect().top")
+
+
+def first(selector):
+    return f"document.querySelector({json.dumps(selector)})"
+
+
+def every(selector):
+    return f"[...document.querySelectorAll({json.dumps(selector)})]"
 
 
 @asynccontextmanager

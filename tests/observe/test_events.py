@@ -10,11 +10,11 @@ from trio_websocket import ConnectionClosed, ConnectionRejected, wrap_client_str
 from streamkeel.core.attempt import Record
 from streamkeel.lab.client import UPGRADE, question, request_bytes
 from streamkeel.lab.rig import KEY, open_rig
-from streamkeel.lab.upstream import in_turn, json_play
+from streamkeel.lab.upstream import in_turn
 from streamkeel.observe.events import ANSWER_SECONDS
 from streamkeel.observe.page import FILES, MAX_VIEWERS
 from streamkeel.observe.snapshot import LIVE_ROWS
-from streamkeel.observe.trace import Trace
+from streamkeel.observe.trace import MAX_MARKS, Trace
 
 HANDSHAKE = request_bytes(b"", UPGRADE, "GET", "/events")
 
@@ -52,22 +52,33 @@ async def test_a_viewer_follows_a_request_and_sees_none_of_its_text(autojump_clo
         "recovered",
         [],
     )
-    [cooldown] = during["upstreams"][0]["cooldowns"]
-    assert cooldown["cause"] == "busy"
-    assert 20 < cooldown["seconds"] < 30
+    [fault] = during["upstreams"][0]["faults"]
+    assert fault["cause"] == "busy"
+    assert 20 < fault["cooling"] < 30
     assert after["tokens"]["input_tokens"] == 100
     for private in ("keels", "wörd", "Hm.", "Try later", KEY):
         assert private not in "".join(messages)
 
 
-async def test_a_bad_request_does_not_make_an_upstream_look_ill(autojump_clock):
-    too_long = json_play(400, {"error": {"message": "prompt is too long"}})
-    async with open_rig(two_upstreams(), in_turn(too_long, json_play(401, {}))) as rig:
-        for failing in (False, True):
-            await rig.send(question())
-            await trio.sleep(1)
-            seen = await get(rig, "/events")
-            assert any(u["failing"] for u in seen.json["upstreams"]) == failing
+async def test_each_mark_names_its_target_in_a_timeline_that_was_thinned(
+    autojump_clock,
+):
+    script = in_turn(*[BUSY] * 95, answer(pace=0))
+    config = two_upstreams("recovery.attempts = 100")
+    async with open_rig(config, script) as rig:
+        await rig.send(question())
+        [row] = (await get(rig, "/events")).json["recent"]
+    assert len(row["marks"]) == MAX_MARKS
+    named = [
+        (time, row["legs"][leg]["target"])
+        for time, what, _, leg in row["marks"]
+        if what == "failure"
+    ]
+    assert {target for _, target in named} == {
+        "first/gemini-3.8-flash",
+        "second/claude-test",
+    }
+    assert set(named) <= {(r.ended, r.target) for r in rig.trace.records if r.cause}
 
 
 async def test_only_the_static_files_need_no_key(autojump_clock):

@@ -4,7 +4,7 @@ prometheus-client is large, so the first scrape imports this.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import get_args
 
@@ -19,6 +19,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from streamkeel.core.failure import Cause
+from streamkeel.observe.conditions import UpstreamState
 from streamkeel.observe.monitor import Monitor
 from streamkeel.observe.summary import PHRASES, TOKEN_FIELDS, upstream_of
 from streamkeel.observe.totals import Histogram
@@ -26,6 +27,7 @@ from streamkeel.observe.trace import Outcome
 from streamkeel.routing.health import Health
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+_Series = Iterable[tuple[tuple[str, ...], int]]  # label values, and a value
 
 
 def render(
@@ -45,6 +47,7 @@ class _Collector(Collector):
     ) -> None:
         self._monitor = monitor
         self._upstreams = upstreams
+        self._conditions = monitor.conditions.of(upstreams, monitor.live.values(), now)
         self._cooling = Counter(
             upstream_of(target)
             for target, cooldown in health.cooldowns.items()
@@ -52,6 +55,11 @@ class _Collector(Collector):
         )
 
     def collect(self) -> Iterator[Metric]:
+        yield from self._counters()
+        yield from self._histograms()
+        yield from self._gauges()
+
+    def _counters(self) -> Iterator[Metric]:
         totals, upstreams = self._monitor.totals, self._upstreams
         # Each series starts at zero: Prometheus sees no increase in one that first
         # appears as 1.
@@ -97,6 +105,9 @@ class _Collector(Collector):
             ["upstream", "kind"],
             tokens.items(),
         )
+
+    def _histograms(self) -> Iterator[Metric]:
+        totals = self._monitor.totals
         yield _histogram(
             "request_attempts", "Upstream attempts per request.", totals.attempts
         )
@@ -106,35 +117,51 @@ class _Collector(Collector):
         yield _histogram(
             "request_seconds", "Time to the end of the reply.", totals.duration
         )
-        yield GaugeMetricFamily(
-            "streamkeel_open_requests", "Replies under way.", len(self._monitor.live)
+
+    def _gauges(self) -> Iterator[Metric]:
+        conditions = self._conditions.items()
+        yield _gauge(
+            "open_requests", "Replies under way.", [], [((), len(self._monitor.live))]
         )
-        yield _by_upstream(
+        yield _gauge(
             "cooling_targets",
             "Targets that are cooling down.",
-            upstreams,
-            self._cooling,
+            ["upstream"],
+            [((name,), self._cooling[name]) for name in self._upstreams],
+        )
+        yield _gauge(
+            "failing_targets",
+            "Targets that failed or were silent, and have not answered since.",
+            ["upstream"],
+            [((name,), len(condition.faults)) for name, condition in conditions],
+        )
+        yield _gauge(
+            "upstream_state",
+            "1 for the state that the upstream is in.",
+            ["upstream", "state"],
+            [
+                ((name, state), int(state is condition.state))
+                for name, condition in conditions
+                for state in UpstreamState
+            ],
         )
 
 
-def _counter(
-    name: str,
-    about: str,
-    labels: list[str],
-    counts: Iterable[tuple[tuple[str, ...], int]],
-) -> Metric:
-    family = CounterMetricFamily(f"streamkeel_{name}", about, labels=labels)
-    for values, count in counts:
-        family.add_metric(values, count)
-    return family
+def _counter(name: str, about: str, labels: list[str], series: _Series) -> Metric:
+    return _filled(
+        CounterMetricFamily(f"streamkeel_{name}", about, labels=labels), series
+    )
 
 
-def _by_upstream(
-    name: str, about: str, upstreams: list[str], values: Mapping[str, int]
-) -> Metric:
-    family = GaugeMetricFamily(f"streamkeel_{name}", about, labels=["upstream"])
-    for upstream in upstreams:
-        family.add_metric([upstream], values[upstream])
+def _gauge(name: str, about: str, labels: list[str], series: _Series) -> Metric:
+    return _filled(
+        GaugeMetricFamily(f"streamkeel_{name}", about, labels=labels), series
+    )
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, series: _Series) -> Metric:
+    for label_values, value in series:
+        family.add_metric(label_values, value)
     return family
 
 

@@ -11,13 +11,17 @@ from streamkeel.routing.config import Config
 from streamkeel.routing.health import Health
 
 MAX_VIEWERS = 32
+_STATIC = Path(__file__).parent / "static"
+_CONTENT_TYPES = {
+    ".html": b"text/html; charset=utf-8",
+    ".css": b"text/css; charset=utf-8",
+    ".js": b"text/javascript; charset=utf-8",
+    ".svg": b"image/svg+xml",
+}
 FILES = {
-    "/": ("index.html", b"text/html; charset=utf-8"),
-    "/status.css": ("status.css", b"text/css; charset=utf-8"),
-    "/status.js": ("status.js", b"text/javascript; charset=utf-8"),
-    "/feed.js": ("feed.js", b"text/javascript; charset=utf-8"),
-    "/timeline.js": ("timeline.js", b"text/javascript; charset=utf-8"),
-    "/icon.svg": ("icon.svg", b"image/svg+xml"),
+    f"/{path.name}".removesuffix("index.html"): path
+    for path in _STATIC.iterdir()
+    if path.suffix in _CONTENT_TYPES
 }
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -42,9 +46,8 @@ class Page:
         self._current_config = current_config
 
     async def file(self, client: Connection, config: Config) -> None:
-        name, content_type = FILES[client.path]
-        path = Path(__file__).parent / "static" / name
-        client.respond(200, path.read_bytes(), _HEADERS, content_type)
+        path = FILES[client.path]
+        client.respond(200, path.read_bytes(), _HEADERS, _CONTENT_TYPES[path.suffix])
 
     async def events(self, client: Connection, config: Config) -> None:
         """A plain GET has one snapshot.

@@ -1,6 +1,7 @@
 """All that the status page shows, as one JSON document of bounded size."""
 
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import islice
 from math import inf
@@ -8,7 +9,9 @@ from math import inf
 import msgspec
 import trio
 
-from streamkeel.core.failure import Json, Kind
+from streamkeel.core.attempt import Record
+from streamkeel.core.failure import Json
+from streamkeel.observe.conditions import Condition, Finding
 from streamkeel.observe.monitor import Monitor
 from streamkeel.observe.summary import (
     LONGEST_NAME,
@@ -18,15 +21,14 @@ from streamkeel.observe.summary import (
     upstream_of,
 )
 from streamkeel.observe.trace import SILENCE, Trace
+from streamkeel.providers.base import Provider
 from streamkeel.routing.config import Config
-from streamkeel.routing.health import DOUBT, Health
+from streamkeel.routing.health import Health
 
 LIVE_ROWS = 30
 RECENT_ROWS = 30
-COOLDOWN_ROWS = 5  # of each upstream
+FAULT_ROWS = 5  # of each upstream
 FRESH_SECONDS = 0.5
-# These say nothing of an upstream's health.
-_NOT_ITS_FAULT = (Kind.REQUEST, Kind.SIGNATURE, Kind.FINAL)
 
 
 class Snapshots:
@@ -35,6 +37,7 @@ class Snapshots:
     def __init__(self, monitor: Monitor, health: Health) -> None:
         self._monitor = monitor
         self._health = health
+        self._since = time.time()  # by which a page also tells a restart
         self._taken = -inf
         self._latest = b""
 
@@ -47,15 +50,22 @@ class Snapshots:
 
     def _take(self, config: Config, now: float) -> Json:
         live = self._monitor.live.values()
-        open_on = Counter([trace.target for trace in live])
+        open_on = Counter([upstream_of(trace.target) for trace in live])
+        conditions = self._monitor.conditions.of(config.providers, live, now)
         return {
             "now": now,
+            "since": self._since,
+            "needs_key": config.client_key is not None,
+            "passes_credentials": config.passes_credentials,
             "silence": SILENCE,
             "phrases": PHRASES,
             "open": len(live),
+            "recovery": self._recovery(),
+            "spend": None,
             **self._totals(None),
             "upstreams": [
-                self._upstream(name, config, open_on, now) for name in config.providers
+                self._upstream(provider, conditions[name], open_on[name], now)
+                for name, provider in config.providers.items()
             ],
             "live": [_row(trace, now) for trace in self._live_to_show()],
             "recent": [_row(trace, now) for trace in self._ended_to_show()],
@@ -89,47 +99,70 @@ class Snapshots:
                 tokens[kind] += count
         return {"outcomes": dict(outcomes), "tokens": tokens}
 
-    def _upstream(
-        self, name: str, config: Config, open_on: Counter[str], now: float
-    ) -> Json:
-        open_requests = 0
-        for target, count in open_on.items():
-            if upstream_of(target) == name:
-                open_requests += count
+    def _recovery(self) -> Json:
+        totals = self._monitor.totals
+        first_attempts = sum(totals.attempts.counts)
         return {
-            "name": name,
-            "kind": config.providers[name].settings.kind,
-            "open": open_requests,
-            "failing": self._last_one_failed(name),
-            "cooldowns": list(islice(self._cooldowns(name, now), COOLDOWN_ROWS)),
-            **self._totals(name),
+            "first_attempts": first_attempts,
+            "further_attempts": totals.attempts.sum - first_attempts,
         }
 
-    def _cooldowns(self, upstream: str, now: float) -> Iterator[Json]:
-        """Its targets that are cooling down or in doubt, the latest first."""
-        for target, cooldown in reversed(self._health.cooldowns.items()):
-            if upstream_of(target) != upstream:
-                continue
-            if now < cooldown.until + DOUBT:
-                yield {
-                    "target": target[:LONGEST_NAME],
-                    "seconds": max(cooldown.until - now, 0),
-                    "cause": cooldown.cause.label,
-                }
+    def _upstream(
+        self, provider: Provider, condition: Condition, open_requests: int, now: float
+    ) -> Json:
+        faults = condition.faults
+        return {
+            "name": provider.name,
+            "kind": provider.settings.kind,
+            "open": open_requests,
+            "state": condition.state,
+            "answered": condition.answered,
+            "faults": [self._fault(fault, now) for fault in faults[:FAULT_ROWS]],
+            "more_faults": len(faults[FAULT_ROWS:]),
+            **self._totals(provider.name),
+        }
 
-    def _last_one_failed(self, upstream: str) -> bool:
-        for trace in reversed(self._monitor.recent):
-            if trace.cause and trace.cause.kind in _NOT_ITS_FAULT:
-                continue
-            if upstream_of(trace.target) == upstream:
-                return trace.outcome in ("cut", "refused")
-        return False
+    def _fault(self, fault: Finding, now: float) -> Json:
+        cooldown = self._health.cooldowns.get(fault.target)
+        return {
+            "target": fault.target,
+            "time": fault.time,
+            "cause": fault.cause.label if fault.cause else None,
+            "cooling": max(cooldown.until - now, 0) if cooldown else 0,
+        }
 
 
 def _row(trace: Trace, now: float) -> Json:
+    """Each mark ends with the number of its leg: a target, and a key's label."""
+    legs: dict[tuple[str, str], int] = {}
+    marks = []
+    for mark, record in _marks_with_records(trace):
+        leg = record.target[:LONGEST_NAME], record.key
+        marks.append((*mark, legs.setdefault(leg, len(legs))))
     return {
         **summarize(trace, now),
         "started": trace.started,
         "heard": trace.heard,
-        "marks": trace.marks,
+        "legs": [{"target": target, "key": key} for target, key in legs],
+        "marks": marks,
     }
+
+
+def _marks_with_records(
+    trace: Trace,
+) -> Iterator[tuple[tuple[float, str, str], Record]]:
+    """A long timeline is thinned out, so its attempts cannot simply be counted."""
+    coming = deque(trace.records)
+    record = None
+    is_over = True
+    for mark in trace.marks:
+        when, what, _ = mark
+        while coming and coming[0].began < when:
+            record, is_over = coming.popleft(), False
+        # An attempt whose request cannot be written has a failure as its only mark.
+        if what == "attempt" or (what == "failure" and is_over):
+            if coming and coming[0].began == when:
+                record = coming.popleft()
+        is_over = what == "failure"
+        if record:
+            yield mark, record

@@ -3,8 +3,8 @@
 const QUIET_MS = 10_000; // a snapshot is due every second
 const LONGEST_WAIT_MS = 5000;
 
-// onState gets "live", "lost", "full", "foreign", "locked" or "refused".
-export function openFeed(onSnapshot, onState) {
+// onTrouble gets "lost", "full", "foreign", "locked" or "refused".
+export function openFeed(onSnapshot, onTrouble) {
   let wait = 250;
   let timer, socket;
 
@@ -17,7 +17,7 @@ export function openFeed(onSnapshot, onState) {
       headers: key ? { "x-streamkeel-key": key } : {},
       signal: AbortSignal.timeout(QUIET_MS),
     }).then((response) => response.status, () => 0);
-    if (status === 401) return onState(key ? "refused" : "locked");
+    if (status === 401) return onTrouble(key ? "refused" : "locked");
     if (status === 403) return retry("foreign");
     if (status !== 200) return retry(status === 503 ? "full" : "lost");
 
@@ -28,7 +28,6 @@ export function openFeed(onSnapshot, onState) {
     socket.onmessage = (message) => {
       wait = 250;
       expectMore();
-      onState("live");
       onSnapshot(JSON.parse(message.data));
     };
     expectMore();
@@ -41,7 +40,7 @@ export function openFeed(onSnapshot, onState) {
 
   function retry(state) {
     hangUp();
-    onState(state);
+    onTrouble(state);
     timer = setTimeout(connect, wait);
     wait = Math.min(wait * 2, LONGEST_WAIT_MS);
   }

@@ -1,0 +1,65 @@
+"""What the status page says of each upstream."""
+
+import pytest
+import trio.testing
+from observe.scenes import (
+    MUTE,
+    NO_SUCH_MODEL,
+    answer,
+    one_upstream,
+    refuse_connections,
+    two_upstreams,
+    under_way,
+)
+from observe.watching import watching
+
+from streamkeel.lab.client import question
+from streamkeel.lab.upstream import in_turn
+
+pytestmark = pytest.mark.system
+QUICK = answer(pace=0)
+STATES = ".upstream .badge"
+
+
+@pytest.fixture
+def clock():
+    """It keeps real time, as the browser does, but it can also jump."""
+    return trio.testing.MockClock(rate=1)
+
+
+async def test_a_stopped_upstream_is_failing_until_it_answers(clock, tab, monkeypatch):
+    down = refuse_connections(monkeypatch)
+    async with watching(tab, two_upstreams(), QUICK) as rig:
+        assert await tab.texts(STATES) == ["not tried yet"] * 2
+        await rig.send(question())
+        await tab.until_texts(STATES, "healthy", "not tried yet")
+        down.add(1)
+        await rig.gateway.upstreams.close_idle()
+        await rig.send(question())
+        await tab.until_texts(STATES, "failing", "healthy")
+        await tab.until_shown("cooling down for")
+
+        clock.jump(180)
+        await tab.until_shown("could not be reached, 3 min ago · no later request")
+        assert await tab.texts(STATES) == ["failing", "healthy"]
+        down.clear()
+        await rig.send(question())
+        await tab.until_texts(STATES, "healthy", "healthy")
+        assert await tab.texts(".faults li") == []
+
+
+async def test_a_mistyped_model_is_no_outage_and_no_answer_is_not_health(clock, tab):
+    async with watching(
+        tab, one_upstream(), in_turn(QUICK, NO_SUCH_MODEL, MUTE)
+    ) as rig:
+        await rig.send(question())
+        await rig.send(question(model="clade"))
+        await tab.until_texts(".faults .model", "clade")
+        assert await tab.texts(STATES) == ["healthy"]
+
+        async with under_way(rig, question()):
+            await tab.until_texts("#live .route", "→\xa0only/claude-test")
+            clock.jump(11)
+            await tab.until_texts(STATES, "not answering")
+        await tab.until_shown("the client left")
+        assert await tab.texts(STATES) == ["not answering"]
