@@ -82,14 +82,14 @@ class ItemReader:
         return role is Role.MODEL or (_is_output(before) and _is_output(item))
 
     def _item(self, item: Json, where: str) -> tuple[Role, list[Part]]:
-        call_id = checked(item, fields.AnyItem, where).call_id
+        call_id = checked(item, fields.GivenItem, where).call_id
         kind = kind_of(item)
         if kind == "message":
-            message = checked(item, fields.MessageItem, where)
+            message = checked(item, fields.GivenMessage, where)
             parts = parts_of(message.content, f"{where}.content", item)
             return _ROLES.get(message.role, Role.SYSTEM), parts
         if kind == "agent_message":
-            content = checked(item, fields.AgentMessageItem, where).content
+            content = checked(item, fields.GivenAgentMessage, where).content
             return Role.USER, parts_of(content, f"{where}.content", item)
         if kind == "reasoning":
             return Role.MODEL, [_thought(item, where)]
@@ -98,13 +98,13 @@ class ItemReader:
         if kind == "tool_search_call" and call_id and _is_clients(item):
             return Role.MODEL, [self._search_call(item, call_id)]
         if kind in _OUTPUTS:
-            output = checked(item, fields.OutputItem, where).output
+            output = checked(item, fields.GivenOutput, where).output
             parts = parts_of(output, f"{where}.output", None)
             return Role.USER, [self._result(item, call_id, parts)]
         if kind == "tool_search_output":
             return self._found_tools(item, call_id, where)
         if kind == "additional_tools":
-            given = checked(item, fields.ToolsItem, where).tools
+            given = checked(item, fields.GivenTools, where).tools
             self._tools.add(given, f"{where}.tools")
             return Role.SYSTEM, []
         if kind == "configuration_update":
@@ -112,7 +112,7 @@ class ItemReader:
         return _foreign(kind, item)
 
     def _call(self, item: Json, where: str) -> ToolCall:
-        call = checked(item, fields.CallItem, where)
+        call = checked(item, fields.GivenCall, where)
         arguments = {"input": call.input}
         if item["type"] == "function_call":
             arguments = self._arguments(call.arguments)
@@ -144,7 +144,7 @@ class ItemReader:
     def _found_tools(
         self, item: Json, call_id: str | None, where: str
     ) -> tuple[Role, list[Part]]:
-        given = checked(item, fields.ToolsItem, where).tools
+        given = checked(item, fields.GivenTools, where).tools
         names = self._tools.add(given, f"{where}.tools", loaded=True)
         words = f"Tools that are now available: {', '.join(names) or 'none'}."
         if call_id and _is_clients(item):
@@ -152,7 +152,7 @@ class ItemReader:
         return Role.MODEL, [Foreign(item["type"], words, True, {"item": item})]
 
     def _update(self, item: Json, where: str) -> list[Part]:
-        reasoning = checked(item, fields.UpdateItem, where).reasoning
+        reasoning = checked(item, fields.GivenUpdate, where).reasoning
         if reasoning and reasoning.effort:
             self.effort = reasoning.effort
         if item.get("tools") or item.get("text"):
@@ -161,7 +161,7 @@ class ItemReader:
 
 
 def _thought(item: Json, where: str) -> Thought:
-    reasoning = checked(item, fields.ReasoningItem, where)
+    reasoning = checked(item, fields.GivenReasoning, where)
     pieces = reasoning.summary or reasoning.content or ()
     text = "\n\n".join(piece.text for piece in pieces)
     return Thought(text, reasoning.encrypted_content or _UNSIGNED, {"item": item})

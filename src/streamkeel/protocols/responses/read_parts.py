@@ -34,7 +34,7 @@ def in_words(given: Json) -> str:
 def _part(given: Json, where: str, extras: Json) -> Part:
     kind = checked(given, fields.AnyKind, where).type
     if kind in ("input_text", "output_text", "text"):
-        return Text(checked(given, fields.ReasoningWords, where).text, extras)
+        return Text(checked(given, fields.WordsPart, where).text, extras)
     if kind == "refusal":
         return Text(checked(given, fields.RefusalPart, where).refusal, extras)
     if kind in _USUAL_TYPES:

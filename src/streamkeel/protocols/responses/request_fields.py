@@ -87,32 +87,32 @@ class WebSearcher(Struct):
     filters: DomainFilters | None = None
 
 
-class AnyItem(Struct):
+class GivenItem(Struct):
     type: str | None = None
     id: str | None = None
     call_id: str | None = None
 
 
-class MessageItem(Struct):
+class GivenMessage(Struct):
     role: Literal["user", "assistant", "system", "developer"]
     content: Contents
 
 
-class AgentMessageItem(Struct):
+class GivenAgentMessage(Struct):
     content: Contents
 
 
-class ReasoningWords(Struct):
+class WordsPart(Struct):
     text: str
 
 
-class ReasoningItem(Struct):
-    summary: list[ReasoningWords] | None = None
-    content: list[ReasoningWords] | None = None
+class GivenReasoning(Struct):
+    summary: list[WordsPart] | None = None
+    content: list[WordsPart] | None = None
     encrypted_content: str | None = None
 
 
-class CallItem(Struct):
+class GivenCall(Struct):
     call_id: str
     name: str
     namespace: str | None = None
@@ -120,15 +120,15 @@ class CallItem(Struct):
     input: str = ""
 
 
-class OutputItem(Struct):
+class GivenOutput(Struct):
     output: Contents
 
 
-class ToolsItem(Struct):
+class GivenTools(Struct):
     tools: list[Json]
 
 
-class UpdateItem(Struct):
+class GivenUpdate(Struct):
     reasoning: ReasoningOptions | None = None
 
 

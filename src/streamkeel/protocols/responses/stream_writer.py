@@ -13,6 +13,8 @@ _INPUTS = {
     "function_call": ("arguments", "response.function_call_arguments"),
     "custom_tool_call": ("input", "response.custom_tool_call_input"),
 }
+# What the upstream says in these is laid over the events that we make ourselves.
+_OUR_OWN = ("response.output_item.done", "response.content_part.added")
 
 
 class ResponseStream(ResponseCollector):
@@ -51,8 +53,8 @@ class ResponseStream(ResponseCollector):
 
     def detail(self, extras: Json) -> None:
         super().detail(extras)
-        if extras.get("type") == "response.output_item.done":
-            return  # it is laid over our own
+        if extras.get("type") in _OUR_OWN:
+            return
         place = self._place
         if "annotation" in extras:
             place = {**place, "annotation_index": len(self._annotations) - 1}
