@@ -47,14 +47,16 @@ def test_a_working_target_costs_one_small_request(command, up, dialect):
 def test_a_failing_target_gets_its_cause_and_advice(command, up, play, cause, advice):
     up.script = in_turn(play)
     done = command("check", settings_for(up.url))
-    finding, hint = done.stdout.splitlines()[-2:]
+    _, finding, tried, hint = done.stdout.splitlines()
+    assert tried.startswith(f"     tried {up.url}/v1beta/models/gemini-3.8-flash:")
     assert (
         done.returncode == 1
         and finding.startswith("FAIL up/gemini")
         and cause in finding
         and advice in hint
     )
-    assert KEY not in done.stdout + done.stderr and len(up.requests) == 1
+    assert KEY not in done.stdout + done.stderr
+    assert len([request for request in up.requests if request.data]) == 1
 
 
 def test_a_working_fallback_does_not_hide_a_dead_target(command, up):

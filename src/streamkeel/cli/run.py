@@ -19,10 +19,13 @@ from pathlib import Path
 import trio
 from msgspec import structs
 
+from streamkeel.cli import own_login
+from streamkeel.cli.examples import with_example
 from streamkeel.clients.launch import Doorway, UpstreamKeys
 from streamkeel.clients.launchers import prepare
 from streamkeel.config import paths, settings
-from streamkeel.config.settings import SettingsError
+from streamkeel.config.choice import MODEL_HELP, split_target, with_model
+from streamkeel.config.settings import Settings, SettingsError
 from streamkeel.daemon import logs
 from streamkeel.daemon.service import Service
 from streamkeel.net.upstreams import Upstreams
@@ -45,19 +48,24 @@ def main(argv: list[str]) -> int:
     logs.fill_standard_descriptors()
     key = "sk-streamkeel-" + secrets.token_hex(16)
     given = settings.load(arguments.config)
-    private = structs.replace(given, client_key_env=_KEY_VARIABLE, client_key_file=None)
-    config = Config(private, {**os.environ, _KEY_VARIABLE: key})
+    on_own_login = own_login.is_the_way(given, arguments.model, command, os.environ)
+    if on_own_login:
+        given = own_login.with_own_login(given, os.environ)
+    with with_example("run", argv):
+        config = _private(with_model(given, arguments.model, os.environ), key)
     if _is_missing(command[0]):
         _say(f"{command[0]}: command not found; install it, or give its path")
         return NOT_FOUND
     with bind("127.0.0.1:0") as listener:
         url = url_of(listener)
-        keys = _upstream_keys(config)
+        keys = _upstream_keys(given, config)
         command, env = prepare(command, os.environ, keys, Doorway(url, key))
         log_path, log = _open_log(arguments.log)
         _start_gateway(config, listener, log)
     page = f"{url}/#key={key}"
     if not arguments.quiet:
+        if on_own_login or arguments.model:
+            _say(_where_requests_go(config))
         _say_where_to_look(log_path, page)
 
     env["STREAMKEEL_STATUS_URL"] = page
@@ -66,13 +74,34 @@ def main(argv: list[str]) -> int:
     return _become(command, env)
 
 
-def _upstream_keys(config: Config) -> UpstreamKeys:
+def _private(chosen: Settings, key: str) -> Config:
+    private = structs.replace(
+        chosen, client_key_env=_KEY_VARIABLE, client_key_file=None
+    )
+    return Config(private, {**os.environ, _KEY_VARIABLE: key})
+
+
+def _upstream_keys(given: Settings, config: Config) -> UpstreamKeys:
+    """With those of the file's upstreams that `--model` has left out."""
     providers = config.providers.values()
+    tables = [*given.upstreams.values(), *(each.settings for each in providers)]
     return UpstreamKeys(
-        variables=[name for each in providers for name in variables_of(each.settings)],
+        variables=[name for table in tables for name in variables_of(table)],
         values=[secret for each in providers for secret in each.secrets],
         passes_credentials=config.passes_credentials,
     )
+
+
+def _where_requests_go(config: Config) -> str:
+    [provider] = config.providers.values()
+    _, model = split_target(config.routes[-1].targets[0])
+    place = provider.serving(model).base_url
+    words = f"using {model or 'the model that the agent asks for'} at {place}"
+    if provider.passes_credentials:
+        return f"{words}, with the agent's own login; --model names another provider"
+    if labels := [key.label for key in provider.pool.keys]:
+        return f"{words}, with {', '.join(labels)}"
+    return words
 
 
 def _is_missing(program: str) -> bool:
@@ -107,10 +136,11 @@ def _become(command: list[str], env: Mapping[str, str]) -> int:
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="streamkeel run",
-        usage="%(prog)s [--config FILE] [--log FILE] [--quiet] "
-        "-- COMMAND [ARGUMENT ...]",
+        usage="%(prog)s [--model PROVIDER[/MODEL]] [--config FILE] [--log FILE] "
+        "[--quiet] -- COMMAND [ARGUMENT ...]",
         description="Run a command, such as claude, with a gateway of its own.",
     )
+    parser.add_argument("--model", metavar="PROVIDER[/MODEL]", help=MODEL_HELP)
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help=settings.CONFIG_HELP
     )
@@ -121,7 +151,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         help="instead of ~/.local/state/streamkeel/run.log",
     )
     parser.add_argument(
-        "--quiet", action="store_true", help="do not say where the log and the page are"
+        "--quiet",
+        action="store_true",
+        help="do not say where requests, the log and the page are",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     arguments = parser.parse_args(argv)

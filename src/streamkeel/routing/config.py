@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from streamkeel.config.keys import read_key, read_pool
+from streamkeel.config.choice import split_target
+from streamkeel.config.keys import Key, read_key, read_pool
 from streamkeel.config.settings import (
     Recovery,
     Route,
@@ -19,7 +20,7 @@ from streamkeel.core.target import Target
 from streamkeel.providers import PROVIDERS
 from streamkeel.providers.base import Provider
 from streamkeel.routing.models import facts_on
-from streamkeel.routing.routes import Routes, split_target
+from streamkeel.routing.routes import Routes
 
 
 class NoUpstream(SettingsError):
@@ -29,7 +30,10 @@ class NoUpstream(SettingsError):
 class Config:
     """Never changed once built: a reload makes a new one, and requests keep the old."""
 
-    def __init__(self, settings: Settings, env: Mapping[str, str]) -> None:
+    def __init__(
+        self, settings: Settings, env: Mapping[str, str], only_key: Key | None = None
+    ) -> None:
+        """A pool that holds `only_key` is cut down to it, so that it can be tried."""
         self.settings = settings
         self.client_key = read_key(
             "client_key", settings.client_key_env, settings.client_key_file, env
@@ -37,7 +41,8 @@ class Config:
         self.relay_key = read_key("relay.key", None, settings.relay.key_file, env)
         upstreams = settings.upstreams or _default_upstreams(env)
         self.providers = {
-            name: _provider(name, upstream, env) for name, upstream in upstreams.items()
+            name: _provider(name, upstream, env, only_key)
+            for name, upstream in upstreams.items()
         }
         self.routes = _with_defaults(settings.routes, self.providers)
         self._check_routes()
@@ -96,9 +101,13 @@ def _no_such_upstream(name: str, providers: Mapping[str, Provider]) -> str:
     return problem
 
 
-def _provider(name: str, upstream: Upstream, env: Mapping[str, str]) -> Provider:
+def _provider(
+    name: str, upstream: Upstream, env: Mapping[str, str], only_key: Key | None
+) -> Provider:
     upstream = filled_in(name, upstream, env)
     keys = read_pool(f"upstreams.{name}.api_key", upstream, env)
+    if only_key and only_key in keys:
+        keys = [only_key]
     provider = PROVIDERS[upstream.kind](name, upstream, keys, env)
     provider.check()
     return provider

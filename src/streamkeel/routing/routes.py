@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 
+from streamkeel.config.choice import split_target
 from streamkeel.config.settings import Route
 from streamkeel.core.prompt import Prompt
 
@@ -91,11 +92,6 @@ class Routes:
 
 def is_one_name(glob: str) -> bool:
     return not re.search(r"[*?\[]", glob)
-
-
-def split_target(target: str) -> Named:
-    upstream, _, model = target.partition("/")
-    return upstream.strip(), model.strip()
 
 
 def _is_met(
