@@ -1,5 +1,7 @@
 """A Messages reply as one document, for `stream: false`."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from streamkeel.core.events import Channel, Finished, Usage, Whole
@@ -12,9 +14,10 @@ class Collector:
 
     keepalive = b""
 
-    def __init__(self, request_id: str, model: str) -> None:
+    def __init__(self, request_id: str, model: str, checks: Sequence[str] = ()) -> None:
         self._request_id = request_id
         self._model = model
+        self._checks = checks
         self._message: Json = {}
         self._block: Json = {}
         self._texts: list[str] = []  # of the open block
@@ -59,7 +62,7 @@ class Collector:
         """A document has no place for it."""
 
     def finish(self, finished: Finished, usage: Usage) -> None:
-        event = pieces.closing_event(finished, usage)
+        event = pieces.closing_event(finished, usage, self._checks)
         del event["type"]
         self._message["usage"].update(event.pop("usage"))
         self._message.update(event.pop("delta"), **event)

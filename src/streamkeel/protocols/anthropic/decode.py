@@ -28,6 +28,7 @@ from streamkeel.protocols.anthropic.held import (
 )
 from streamkeel.protocols.anthropic.pieces import INPUT_COUNTS, STOP_REASONS
 from streamkeel.protocols.anthropic.plain_text import plain_text_in
+from streamkeel.protocols.anthropic.safeguards import Verdicts
 from streamkeel.protocols.cut_calls import beyond_doubt
 from streamkeel.protocols.decoding import FrameDecoder, count_in, object_in
 from streamkeel.protocols.errors.judge import classify
@@ -64,6 +65,7 @@ class AnthropicDecoder(FrameDecoder):
         self._text_withdrawn = False  # that block was text, which has been passed on
         self._counts: Json = {}
         self._ending: Json = {}  # the `message_delta` that gave a stop reason
+        self._verdicts = Verdicts()
         self._begun = False
         self._done = False
 
@@ -147,12 +149,15 @@ class AnthropicDecoder(FrameDecoder):
             raise Failure(Cause.MALFORMED)
         message = field_of(frame, "message", dict)
         self._count(message)
+        self._verdicts.take_from(message)
         message = {**message, "usage": dict(self._counts)}
         self._events.append(Started({**frame, "message": message}))
 
     def _message_delta(self, frame: Json) -> None:
         self._count(frame)
-        if field_of(field_of(frame, "delta", dict, {}), "stop_reason", str, ""):
+        delta = field_of(frame, "delta", dict, {})
+        self._verdicts.take_from(delta)
+        if field_of(delta, "stop_reason", str, ""):
             self._ending = frame
             self._stop_seen, self._in_text = True, False
 
@@ -289,7 +294,8 @@ class AnthropicDecoder(FrameDecoder):
         if self._text_withdrawn and "resumption" in details:
             details["resumption"] = None  # it would repeat text that the client has
         self._done = True
-        self._events.append(Finished(_STOPS.get(reason, Stop.OTHER), self._ending))
+        ending = self._verdicts.added_to(self._ending, self._held.shared_ids)
+        self._events.append(Finished(_STOPS.get(reason, Stop.OTHER), ending))
 
     def _close_held(self, reason: str) -> None:
         """A call with no input needs a stated ending, unless its tool needs none."""

@@ -117,8 +117,9 @@ def _fit_thinking_budget(ask: Ask, body: Json) -> None:
 
 
 def _simplify(ask: Ask, outbound: Outbound) -> None:
-    request = PlainRequest(ask)
-    body, headers = request.body(outbound.body), request.headers(outbound.headers)
+    request = PlainRequest(ask, may_judge=is_claude(ask))
+    body = request.body(outbound.body)
+    headers = request.headers(outbound.headers, body)
     if request.changes:  # else it would be the same request, only spelled otherwise
         outbound.body, outbound.headers = body, headers
         outbound.simplified = sorted(request.changes)

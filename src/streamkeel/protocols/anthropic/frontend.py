@@ -7,7 +7,7 @@ import msgspec
 from streamkeel.core.failure import Headers, HttpError
 from streamkeel.core.frontend import Frontend, Job, Writer
 from streamkeel.core.prompt import Prompt
-from streamkeel.protocols.anthropic import pieces
+from streamkeel.protocols.anthropic import pieces, safeguards
 from streamkeel.protocols.anthropic.collector import Collector
 from streamkeel.protocols.anthropic.parse import parse
 from streamkeel.protocols.anthropic.stream_writer import StreamWriter
@@ -32,9 +32,10 @@ class MessagesFrontend:
         return _JOBS.get(path)
 
     def writer(self, prompt: Prompt, request_id: str) -> Writer:
+        checks = safeguards.checks_in(prompt.extras)
         if prompt.stream:
-            return StreamWriter(request_id, prompt.model)
-        return Collector(request_id, prompt.model)
+            return StreamWriter(request_id, prompt.model, checks)
+        return Collector(request_id, prompt.model, checks)
 
     def word(self, error: HttpError) -> tuple[bytes, Headers]:
         return pieces.error_body(error), pieces.retry_hints(error) + error.headers

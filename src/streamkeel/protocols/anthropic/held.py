@@ -55,6 +55,7 @@ class HeldBlocks:
 
     def __init__(self, request_id: str) -> None:
         self.open: dict[int, HeldBlock] = {}  # by index
+        self.shared_ids: set[str] = set()  # that the upstream gave to several calls
         self._request_id = request_id
         self._doubtful: list[HeldBlock] = []
         self._repeats = Repeats()
@@ -124,6 +125,7 @@ class HeldBlocks:
         """A client matches results to calls by id, so two calls cannot share one."""
         self._calls += 1
         if call_id in self._call_ids:
+            self.shared_ids.add(call_id)
             return marks.call_id(self._request_id, self._calls, None)
         self._call_ids.add(call_id)
         return call_id

@@ -6,6 +6,7 @@ the client hears of it.
 
 from streamkeel.core.dialect import Ask
 from streamkeel.core.failure import Headers, Json
+from streamkeel.protocols.anthropic import safeguards
 from streamkeel.protocols.errors.complaints import Complaint
 
 SMALLEST_THINKING_BUDGET = 1024
@@ -42,6 +43,8 @@ def without_rejected_hints(ask: Ask, body: Json) -> Json:
     rejected = _HINTS.intersection(Complaint.EXTRA_FIELD.found_in(ask.complaints))
     if Complaint.EFFORT.found_in(ask.complaints):
         rejected.add("effort")
+    if safeguards.were_rejected(ask.complaints):
+        rejected.add(safeguards.ASKED)  # the client sees that no results come
     return _object_without(body, rejected)
 
 

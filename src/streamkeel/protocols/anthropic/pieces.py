@@ -1,7 +1,7 @@
 """The pieces of a Messages reply, whether it is streamed or sent whole."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -17,6 +17,7 @@ from streamkeel.core.events import (
     WholeCall,
 )
 from streamkeel.core.failure import Headers, HttpError, Json
+from streamkeel.protocols.anthropic.safeguards import with_no_verdict
 
 STOP_REASONS = {
     Stop.END: "end_turn",
@@ -97,8 +98,9 @@ def sealed(opening: Json, deltas: list[Json], arguments: str | None = None) -> S
     )
 
 
-def closing_event(finished: Finished, usage: Usage) -> Json:
+def closing_event(finished: Finished, usage: Usage, checks: Sequence[str]) -> Json:
     """`message_delta`, with any further fields of the upstream's own."""
+    finished = with_no_verdict(finished, usage, checks)
     delta = {"stop_sequence": finished.sequence, **finished.extras.get("delta", {})}
     if finished.stop is not Stop.OTHER:
         delta["stop_reason"] = STOP_REASONS[finished.stop]

@@ -18,6 +18,7 @@ from streamkeel.core.prompt import (
     ToolKind,
     ToolResult,
 )
+from streamkeel.protocols.anthropic import safeguards
 from streamkeel.protocols.anthropic.read_blocks import describe
 from streamkeel.protocols.anthropic.write_blocks import (
     ROLE_NAMES,
@@ -36,6 +37,7 @@ _TUNING = {"temperature", "top_p", "top_k", "thinking"}
 _BETA_OF_FIELD = {
     "output_format": b"structured-outputs-",
     "mcp_servers": b"mcp-client-",
+    safeguards.ASKED: safeguards.BETA,
 }
 _LOGIN_BETA = b"oauth-"  # part of the client's credentials
 _CORE_FIELDS = {
@@ -51,9 +53,13 @@ _LONGEST_CALL_ID = 40
 class PlainRequest:
     """Simplifies the parts of one request, and collects what it changed in them."""
 
-    def __init__(self, ask: Ask) -> None:
+    def __init__(self, ask: Ask, *, may_judge: bool) -> None:
+        """`may_judge`: the upstream may have verdicts on calls to give."""
         self._ask = ask
         self.changes: set[str] = set()
+        self._meaning = set(_MEANING)
+        if may_judge:
+            self._meaning.add(safeguards.ASKED)
 
     def body(self, usual: Json) -> Json:
         body = self._options(usual)
@@ -72,9 +78,8 @@ class PlainRequest:
                 body.pop("tool_choice", None)
         return body
 
-    def headers(self, usual: Headers) -> Headers:
-        asked = self._ask.prompt.extras
-        needed = [beta for field, beta in _BETA_OF_FIELD.items() if asked.get(field)]
+    def headers(self, usual: Headers, body: Json) -> Headers:
+        needed = [beta for field, beta in _BETA_OF_FIELD.items() if body.get(field)]
         headers: Headers = []
         for name, value in usual:
             if name != b"anthropic-beta":
@@ -90,8 +95,8 @@ class PlainRequest:
         return headers
 
     def _options(self, usual: Json) -> Json:
-        body = {name: value for name, value in usual.items() if name in _MEANING}
-        left_out = usual.keys() - _MEANING
+        body = {name: value for name, value in usual.items() if name in self._meaning}
+        left_out = usual.keys() - self._meaning
         if left_out & _TUNING:
             self.changes.add(plain.NO_TUNING)
         if left_out - _TUNING:

@@ -1,5 +1,7 @@
 """A Messages reply as server-sent events."""
 
+from collections.abc import Sequence
+
 from msgspec.json import encode
 
 from streamkeel.core.events import Channel, Finished, Usage, Whole
@@ -18,9 +20,10 @@ class StreamWriter:
 
     keepalive = b": keepalive\n\n"
 
-    def __init__(self, request_id: str, model: str) -> None:
+    def __init__(self, request_id: str, model: str, checks: Sequence[str] = ()) -> None:
         self._request_id = request_id
         self._model = model
+        self._checks = checks
         self._frames: list[bytes] = []
         self._index = -1
 
@@ -62,7 +65,7 @@ class StreamWriter:
         self._event(extras)
 
     def finish(self, finished: Finished, usage: Usage) -> None:
-        self._event(pieces.closing_event(finished, usage))
+        self._event(pieces.closing_event(finished, usage, self._checks))
         self._event({"type": "message_stop"})
 
     def fail(self, failure: Failure, usage: Usage) -> None:
