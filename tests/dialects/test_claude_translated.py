@@ -34,7 +34,7 @@ from streamkeel.lab.frames import Call, Think
 from streamkeel.lab.upstream import Play, json_play
 from streamkeel.protocols.anthropic import frontend, parse
 
-THINKS = {"type": "adaptive"}
+THINKS = {"type": "enabled", "budget_tokens": 8000}
 MARK = {"type": "ephemeral"}
 OLD = "claude-haiku-4-5"
 SCHEMA = {
@@ -153,9 +153,10 @@ def test_thinking_is_off_where_it_can_be(model, kind, effort):
     assert sent.get("output_config", {}).get("effort") == effort
 
 
-def test_a_client_that_says_nothing_gets_the_models_own_way():
-    assert "output_config" not in ask().sent
-    assert "thinking" not in ask(to=OLD).sent
+def test_a_client_that_names_no_effort_gets_the_models_own_way():
+    sent = ask(thinking={"type": "adaptive"}).sent
+    assert (sent["thinking"]["type"], "output_config" in sent) == ("adaptive", False)
+    assert "thinking" not in ask(to=OLD, thinking={"type": "adaptive"}).sent
 
 
 def test_a_tiny_limit_leaves_room_for_thinking_and_is_still_kept():
@@ -289,6 +290,7 @@ def test_a_schema_is_closed_and_its_other_rules_are_described():
 @pytest.mark.parametrize(
     ("schema", "plays"),
     [
+        ({}, []),
         ({"type": "object"}, []),
         ({**SCHEMA, "additionalProperties": {"type": "string"}}, []),
         (SCHEMA, [rejects("Schema is too complex for compilation.")]),
@@ -297,7 +299,7 @@ def test_a_schema_is_closed_and_its_other_rules_are_described():
 def test_a_schema_that_it_cannot_enforce_is_asked_for_in_words(schema, plays):
     said = with_schema(schema, *plays)
     assert "format" not in said.sent.get("output_config", {})
-    assert "fits this schema" in said.sent["system"][0]["text"]
+    assert "only one JSON value" in said.sent["system"][0]["text"]
     assert said.seen.text == '{"n": 1}'
 
 

@@ -3,6 +3,11 @@
 import re
 import zlib
 
+from streamkeel.clients.claude_code_purpose import (
+    AGENT_HEADER,
+    SESSION_HEADER,
+    purpose_of,
+)
 from streamkeel.core.client import Client
 
 # It exits, or sleeps for the whole time, on a longer Retry-After.
@@ -49,7 +54,7 @@ def announces_file(result: str) -> bool:
 
 
 CLAUDE_CODE = Client(
-    session_headers=(b"x-claude-code-session-id", b"x-claude-code-agent-id"),
+    session_headers=(SESSION_HEADER, AGENT_HEADER),
     nudged_head_seconds=280,  # it waits 300 s for a head
     last_nudge=3,  # it would then blame the output limit, and hide the true cause
     pulse_seconds=120,  # it waits 600 s for anything but comments
@@ -57,4 +62,5 @@ CLAUDE_CODE = Client(
     is_nudge=is_nudge,
     is_reminder=is_reminder,
     announces_file=announces_file,
+    purpose_of=purpose_of,
 )

@@ -36,6 +36,7 @@ def prepare(
     withheld = _OTHER_WAYS | _CLIENT_CREDENTIALS
     env = {name: value for name, value in launch.env.items() if name not in withheld}
     env["ANTHROPIC_BASE_URL"] = doorway.url
+    env.setdefault("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1")  # for routes by role
     if keys.passes_credentials:
         env |= {name: given[name] for name in _CLIENT_CREDENTIALS & given.keys()}
         headers = given.get("ANTHROPIC_CUSTOM_HEADERS", "")

@@ -17,6 +17,8 @@ _JOBS = {
     "/v1/messages/count_tokens": Job.COUNT,
     "/v1/models": Job.LIST_MODELS,
 }
+# The list of models has the same path in OpenAI's protocols, so it serves both.
+_FOR_OPENAIS_CLIENTS = {"object": "model", "created": 0, "owned_by": "streamkeel"}
 
 
 class MessagesFrontend:
@@ -50,10 +52,12 @@ class MessagesFrontend:
                 "id": model_id,
                 "display_name": name,
                 "created_at": "1970-01-01T00:00:00Z",
+                **_FOR_OPENAIS_CLIENTS,
             }
             for model_id, name in models.items()
         ]
         page = {
+            "object": "list",
             "data": listed,
             "has_more": False,
             "first_id": next(iter(models), None),

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from streamkeel.core.events import Finished, Usage
 from streamkeel.core.failure import Json
+from streamkeel.protocols.decoding import object_in
 
 ASKED = "safeguards"
 RESULTS = "safeguard_results"
@@ -32,17 +33,11 @@ class Verdicts:
         results = self._results
         if results is None:
             return ending
-        if isinstance(results, list):
-            results = [_without(result, shared_ids) for result in results]
+        for result in results if isinstance(results, list) else ():
+            verdicts = object_in(object_in(result, "status"), "tool_uses")
+            for call_id in shared_ids:
+                verdicts.pop(call_id, None)
         return {**ending, "delta": {**ending.get("delta", {}), RESULTS: results}}
-
-
-def _without(result: object, call_ids: set[str]) -> object:
-    match result:
-        case {"status": {"tool_uses": dict(verdicts)} as status} if call_ids:
-            kept = {name: verdicts[name] for name in verdicts if name not in call_ids}
-            return {**result, "status": {**status, "tool_uses": kept}}
-    return result
 
 
 def checks_in(request: Json) -> list[str]:
@@ -57,7 +52,9 @@ def were_rejected(complaints: str) -> bool:
     return ASKED in complaints or BETA.decode() in complaints
 
 
-def with_no_verdict(finished: Finished, usage: Usage, checks: Sequence[str]) -> Finished:
+def with_no_verdict(
+    finished: Finished, usage: Usage, checks: Sequence[str]
+) -> Finished:
     """An ending of ours, in place of a Messages upstream's, says that none came."""
     lost_its_ending = bool(usage.extras) and not finished.extras
     if not (checks and lost_its_ending):

@@ -145,8 +145,10 @@ class TranslatedRequest:
             return {"output_config": {"format": enforced}}
         if closed:
             self._changes.add(plain.SCHEMA_IN_WORDS)
-        instruction = "Answer with only JSON, in no code fence, that fits this schema"
-        self._conversation.instruct(f"{instruction}: {as_json(schema)}")
+        instruction = "Answer with only one JSON value, in no code fence."
+        if schema:
+            instruction += f" It must fit this schema: {as_json(schema)}"
+        self._conversation.instruct(instruction)
         return {}
 
     def _tune(self, body: Json) -> None:

@@ -62,12 +62,11 @@ def deliberation(
 
 
 def _wanted_level(ask: Ask, manners: Manners) -> Level | None:
-    """A client that says nothing gets what the model does by itself."""
-    is_unsaid = ask.prompt.thinks is None and not (ask.effort or ask.prompt.effort)
-    has_room = ask.max_tokens >= tuning.TINY_MAX_TOKENS
-    if is_unsaid and has_room and manners.thinks_unasked:
-        return None
-    return tuning.wanted_level(ask)
+    """A client that names no effort gets what the model does by itself."""
+    wanted = tuning.wanted_level(ask)
+    if wanted is None and not manners.thinks_unasked:
+        return "none"
+    return wanted
 
 
 def _as_little_as_it_can(ask: Ask, manners: Manners) -> Deliberation:
