@@ -277,7 +277,7 @@ async def _serve(replay: Replay, first: Play, port: int) -> None:
         return plays(request)
 
     async with listening(ScriptedUpstream(script, remember=False).handle, port) as url:
-        if replay.dialect == "openai":
+        if replay.dialect in ("openai", "responses"):
             url += "/v1"
         show(f"serving at {url} until Ctrl-C")
         await trio.sleep_forever()

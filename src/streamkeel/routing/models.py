@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import partial
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from msgspec.structs import asdict, replace
@@ -11,8 +13,10 @@ from streamkeel.config.settings import Model
 from streamkeel.core.level import Level
 from streamkeel.core.target import Facts
 from streamkeel.protocols.gemini.dialect import Gemini
+from streamkeel.protocols.responses.dialect import Responses
 from streamkeel.providers.base import Provider
 
+T = TypeVar("T")
 _THREE: tuple[Level, ...] = ("low", "medium", "high")
 
 _GEMINI_3 = Facts(
@@ -73,19 +77,37 @@ _SERVED_BY_GEMINI_3 = "gemini-2.5-pro* gemini-2.5-flash gemini-2.5-flash-preview
 _BEFORE_GEMINI_3 = "gemini-[12].*"
 # These report reasoning in a field of their own, or not at all.
 _WITHOUT_THINK_TAGS = "gpt-[0-9]* chatgpt-* o[134] o[134]-* claude-* gemini-*"
+# On chat completions these take no tools while they reason, or are not served at all.
+_NEEDS_RESPONSES = (
+    "gpt-5.[4-9]* gpt-[6-9]*"
+    " gpt-*-codex* codex-* gpt-*-pro* o[134]-pro* o[134]-deep-* o4-mini-deep-*"
+)
+_NEVER_RESPONSES = "gpt-*-chat* gpt-*audio* gpt-*realtime* gpt-*-search*"
+# The efforts that differ when a model is asked through Responses.
+_LEVELS_IN_RESPONSES: dict[str, tuple[Level, ...]] = {
+    "gpt-5-pro*": ("high",),
+    "gpt-5.*-pro*": ("medium", "high", "xhigh"),
+    "gpt-5.1-codex-max* gpt-5.[2-9]-codex*": (*_THREE, "xhigh"),
+    "gpt-5-codex* gpt-5.1-codex*": _THREE,
+    "gpt-5.[6-9]* gpt-6-sol* gpt-6-luna*": ("none", *_THREE, "xhigh", "max"),
+    "gpt-[6-9]*": (*_THREE, "xhigh", "max"),
+}
 _UNKNOWN = Facts(thinking_levels=None)
 # Bedrock's region and vendor: "global.anthropic.claude-opus-5-5".
 _DOTTED_PREFIX = re.compile(r"\A(?:[a-z-]++\.)++")
 
 
 def facts_on(provider: Provider, model: str, overrides: Sequence[Model]) -> Facts:
-    return facts_for(
+    look_up = partial(
+        facts_for,
         model,
         overrides,
         on_gemini=isinstance(provider.dialect(model), Gemini),
         on_vertex=provider.serves_old_models,
         base_url=provider.base_url,
     )
+    dialect = provider.dialect_given(model, look_up())
+    return look_up(on_responses=isinstance(dialect, Responses))
 
 
 def facts_for(
@@ -94,6 +116,7 @@ def facts_for(
     *,
     on_gemini: bool = False,
     on_vertex: bool = False,
+    on_responses: bool = False,
     base_url: str = "",
 ) -> Facts:
     """`on_gemini` is for any upstream that is reached in Gemini's dialect."""
@@ -111,6 +134,9 @@ def facts_for(
         facts = replace(facts, streams_calls=True)
     if _matches(name, _WITHOUT_THINK_TAGS):
         facts = replace(facts, think_tags=False)
+    if on_responses and facts.thinking_levels:
+        levels = _look_up(name, _LEVELS_IN_RESPONSES)
+        facts = replace(facts, thinking_levels=levels or facts.thinking_levels)
     facts = _on_its_host(facts, vendor, name, urlsplit(base_url).hostname)
     for override in reversed(overrides):
         if fnmatchcase(model, override.match):
@@ -126,8 +152,8 @@ def _is_gemini_3_or_later(name: str) -> bool:
     return name.startswith("gemini-") and not _matches(name, _BEFORE_GEMINI_3)
 
 
-def _look_up(name: str, table: dict[str, Facts]) -> Facts | None:
-    matching = (facts for globs, facts in table.items() if _matches(name, globs))
+def _look_up(name: str, table: dict[str, T]) -> T | None:
+    matching = (entry for globs, entry in table.items() if _matches(name, globs))
     return next(matching, None)
 
 
@@ -147,12 +173,17 @@ def _as_gemini_3(facts: Facts) -> Facts:
 def _on_its_host(facts: Facts, vendor: str, name: str, host: str | None) -> Facts:
     """A field beyond the standard ones goes only where it is known to be taken."""
     on_openrouter = host == "openrouter.ai"
+    on_openai = f".{host}".endswith(".api.openai.com")  # it has regional hosts too
+    needs_responses = _matches(name, _NEEDS_RESPONSES)
+    if _matches(name, _NEVER_RESPONSES):
+        needs_responses = False
     through_router = on_openrouter or vendor == "anthropic"
     return replace(
         facts,
         thinking_switch=facts.thinking_switch and not vendor,
         cache_mark=through_router and name.startswith("claude"),
-        cache_key=on_openrouter or host == "api.openai.com",
+        cache_key=on_openrouter or on_openai,
+        responses_api=on_openai and needs_responses,
     )
 
 

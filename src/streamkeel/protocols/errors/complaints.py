@@ -23,6 +23,8 @@ class Complaint(Enum):
     NO_THINKING = r"does not support 'none'"
     TOOL_CHOICE = r"\btool_choice\b"
     JSON_SCHEMA = r"\b(response_format|json_schema|text\.format)\b"
+    BACKGROUND = r"['\"`]background['\"`]|\bbackground (mode|responses?|requests?)\b"
+    VERBOSITY = r"\bverbosity\b"
     SUMMARY = r"\breasoning.summar(y|ies)\b"
     INCLUDE = r"encrypted content is not supported|['\"`]include(\[\d+\])?['\"`]"
     MISSING_REASONING = (

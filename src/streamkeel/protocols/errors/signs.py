@@ -28,6 +28,13 @@ CAUSE_OF_STATUS = {
     508: Cause.LOOP,
     529: Cause.BUSY,
 }
+_BAD_IMAGES = (
+    *("invalid_image", "invalid_image_format", "invalid_base64_image"),
+    *("invalid_image_url", "invalid_image_mode", "image_parse_error"),
+    *("image_too_large", "image_too_small", "image_file_too_large"),
+    *("unsupported_image_media_type", "empty_image_file"),
+    *("failed_to_download_image", "image_file_not_found"),
+)
 # An error inside a stream may have only the name of a status.
 STATUS_OF_NAME = {
     "invalid_request_error": 400,
@@ -47,6 +54,11 @@ STATUS_OF_NAME = {
     "api_error": 500,
     "unavailable": 503,
     "overloaded_error": 529,
+    # The Responses API's
+    "data_residency_mismatch": 403,
+    **dict.fromkeys(_BAD_IMAGES, 400),
+    "invalid_prompt": 400,
+    "invalid_encrypted_content": 400,
 }
 
 
@@ -154,6 +166,12 @@ WORDINGS = [
         (400,),
         r"\bthought.?signature|thinking`? block|Expected `thinking`"
         r"|invalid_encrypted_content",
+    ),
+    Sign(
+        Cause.SIGNATURE,
+        (400, 404),
+        r"provided without its required .{0,20}item|encrypted.content.{0,60}"
+        r"(could not be|not issued)|Items are not persisted when",
     ),
     Sign(Cause.FLAGGED, (400, 403, 422, 451), _FLAGGED),
     Sign(Cause.BILLING, (400, 403, 429), _NO_MONEY),

@@ -4,6 +4,7 @@ from collections import deque
 
 from msgspec import structs
 
+from streamkeel.core import marks
 from streamkeel.core.dialect import Ask, Outbound
 from streamkeel.core.events import (
     Channel,
@@ -46,6 +47,7 @@ class Assembler(FrameDecoder):
     def __init__(self, ask: Ask, outbound: Outbound) -> None:
         super().__init__(ask, outbound)
         self._is_native = ask.is_native
+        self._has_clients_tools = ask.is_native and not ask.plain
         self._roster = Roster()
         self._undoubted: list[OutputItem] = []
         self._unsigned: ReasoningOutput | None = None
@@ -137,7 +139,7 @@ class Assembler(FrameDecoder):
         reasoning, self._unsigned = self._unsigned, None
         if self._is_native:  # the client itself sends ids and phases back
             if reasoning:
-                own = reasoning.encrypted or reasoning.memo().signature(self._origin)
+                own = reasoning.encrypted or marks.sign(self._origin, "")
                 self._events.append(Signed(own))
             return
         memo = reasoning.memo() if reasoning else Memo()
@@ -164,7 +166,7 @@ class Assembler(FrameDecoder):
             return
         if self._expected.one_call and self._has_called:
             return
-        if self._is_native:
+        if self._has_clients_tools:
             call = structs.replace(call, extras={"item": output.item})
             if their_id and is_id_new:
                 call.id = their_id

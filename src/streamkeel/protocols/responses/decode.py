@@ -18,7 +18,7 @@ from streamkeel.protocols.errors.judge import classify
 from streamkeel.protocols.responses import reading
 from streamkeel.protocols.responses.assembly import Assembler
 from streamkeel.protocols.responses.outputs import MessageOutput, OutputItem
-from streamkeel.protocols.responses.shapes import ResponseState, StreamEvent
+from streamkeel.protocols.responses.shapes import ENDINGS, ResponseState, StreamEvent
 
 # What comes in pieces, and the kind of item that holds it.
 _HOLDERS = {
@@ -32,13 +32,6 @@ _HOLDERS = {
 }
 _DELTAS = {f"response.{kind}.delta": kind for kind in _HOLDERS}
 _WHOLES = {f"response.{kind}.done": kind for kind in _HOLDERS}
-_ENDINGS = {
-    "response.completed": "completed",
-    "response.done": "completed",  # OpenRouter's
-    "response.incomplete": "incomplete",
-    "response.failed": "failed",
-    "response.cancelled": "cancelled",
-}
 _BEGINNINGS = ("response.created", "response.queued", "response.in_progress")
 _NO_NEWS = (
     *("response.content_part.added", "response.content_part.done", "keepalive", "ping"),
@@ -130,8 +123,8 @@ class ResponsesDecoder(Assembler):
             self._item(msgspec.convert(frame, StreamEvent), is_done=True)
         elif name in _BEGINNINGS:
             self._start(object_in(frame, "response"))
-        elif name in _ENDINGS:
-            self._finish(object_in(frame, "response"), _ENDINGS[name])
+        elif name in ENDINGS:
+            self._finish(object_in(frame, "response"), ENDINGS[name])
         elif name not in _NO_NEWS:
             self._pass_on(name, frame)
 

@@ -2,7 +2,7 @@
 
 from streamkeel.core.dialect import Ask, Decoder, Outbound
 from streamkeel.protocols.json_dialect import JsonDialect
-from streamkeel.protocols.responses import encode
+from streamkeel.protocols.responses import encode, passing
 from streamkeel.protocols.responses.decode import ResponsesDecoder
 
 # The path that counts takes only these.
@@ -19,12 +19,22 @@ class Responses(JsonDialect):
     content_fields = frozenset(("input", "instructions", "tools"))
 
     def encode(self, ask: Ask) -> Outbound:
+        if ask.is_native and not ask.plain:
+            return passing.request(ask)
         return encode.request(ask)
+
+    def is_adapted(self, ask: Ask) -> bool:
+        return not ask.is_native or passing.is_renamed(ask)
+
+    def may_take_prefill(self, ask: Ask) -> bool:
+        """A Responses client may end its input with any item."""
+        return (ask.is_native and not ask.plain) or self.takes_prefill(ask)
 
     def decoder(self, ask: Ask, outbound: Outbound) -> Decoder:
         return ResponsesDecoder(ask, outbound)
 
     def encode_count(self, ask: Ask) -> Outbound:
-        body = self.encode(ask).body
+        outbound = self.encode(ask)
+        body = outbound.body
         counted = {name: body[name] for name in _COUNTED_FIELDS if name in body}
-        return Outbound(f"{encode.PATH}/input_tokens", counted)
+        return Outbound(f"{encode.PATH}/input_tokens", counted, outbound.headers)

@@ -11,7 +11,8 @@ from streamkeel.protocols.translation import openai_terms, plain, tuning
 from streamkeel.protocols.translation.conversation import Conversation, Declaration
 
 PATH = "/responses"
-LEAST_LIMIT = 16  # a lower one is rejected
+_LEAST_LIMIT = 16  # a lower one is rejected
+_ANY_JSON = {"text": {"format": {"type": "json_object"}}}
 
 
 def request(ask: Ask) -> Outbound:
@@ -28,7 +29,7 @@ def request(ask: Ask) -> Outbound:
     }
     limit = openai_terms.output_limit(ask, conversation.changes)
     if limit is not None:
-        limit = body["max_output_tokens"] = max(limit, LEAST_LIMIT)
+        limit = body["max_output_tokens"] = max(limit, _LEAST_LIMIT)
     expected = openai_terms.expected(ask, conversation)
     if search := conversation.search:
         expected = structs.replace(
@@ -108,8 +109,11 @@ def _format(ask: Ask, conversation: Conversation) -> Json:
     schema = ask.prompt.schema
     if schema is None:
         return {}
+    if not schema:  # the upstream wants the word in the prompt
+        conversation.instruct("Answer with only JSON.")
+        return _ANY_JSON
     if openai_terms.schema_in_words(ask, conversation):
-        return {"text": {"format": {"type": "json_object"}}}
+        return _ANY_JSON
     named = {"name": "answer", "schema": schema, "strict": False}
     return {"text": {"format": {"type": "json_schema", **named}}}
 

@@ -46,7 +46,3 @@ def memo_of(thought: Thought) -> Memo:
         return msgspec.json.decode(payload, type=Memo)
     except (msgspec.DecodeError, RecursionError):
         return Memo()
-
-
-def reasoning_item(thought: Thought) -> Json | None:
-    return memo_of(thought).reasoning_item(thought.text)

@@ -24,6 +24,7 @@ _REFUSAL_BEGINS = {
     "type": "response.content_part.added",
     "part": {"type": "refusal", "refusal": ""},
 }
+_TOOL_SEARCH = "tool_search_call"
 _BETWEEN_THOUGHTS = "\n\n"
 
 
@@ -86,7 +87,7 @@ class MessageOutput(OutputItem):
         parts = msgspec.convert(item, MessageItem).parts
         rest = self.spelling.end(text_of(item))
         events = self._said(rest, any(part.refusal for part in parts))
-        is_news = _has_news(item, self.item, ("content",))
+        is_news = _has_news(item, self.item)
         super().end(item)
         if is_news and self.spelling.text.strip():
             events.append(_restatement(Channel.TEXT, item))
@@ -132,10 +133,8 @@ class ReasoningOutput(OutputItem):
             events += self._show_whole("summary", index, part.words)
         for index, part in enumerate(stated.content or ()):
             events += self._show_whole("content", index, part.words)
-        if _has_news(item, self.item, ("summary", "content", "encrypted_content")):
-            events.append(_restatement(Channel.THINKING, item))
         super().end(item)
-        return events
+        return [*events, _restatement(Channel.THINKING, item)]
 
     def memo(self) -> Memo:
         """With nothing stored, a summary alone is of no use to the provider."""
@@ -180,6 +179,8 @@ class CallOutput(OutputItem):
 
     @property
     def name(self) -> str:
+        if self.kind == _TOOL_SEARCH:
+            return "tool_search"
         if not self.stated.name:
             return ""
         return flat_name(self.stated.namespace, self.stated.name)
@@ -251,6 +252,8 @@ _KINDS: dict[str, type[OutputItem]] = {
 
 
 def output_for(item: Json) -> OutputItem:
+    if item.get("type") == _TOOL_SEARCH and item.get("execution") == "client":
+        return CallOutput(item)
     return _KINDS.get(str(item.get("type")), OutputItem)(item)
 
 
@@ -280,9 +283,9 @@ def _input_of(call: CallItem) -> str:
     return call.arguments or call.input or ""
 
 
-def _has_news(done: Json, added: Json, passed_on: tuple[str, ...]) -> bool:
+def _has_news(done: Json, added: Json) -> bool:
     """Whether the finished item says something that no other event has told."""
-    known = ("id", "type", "role", "status", *passed_on)
+    known = ("id", "type", "role", "status", "content")
     return any(name not in known and done[name] != added.get(name) for name in done)
 
 

@@ -4,6 +4,15 @@ from msgspec import Struct
 
 from streamkeel.core.failure import Json
 
+# The events that end a stream, and the status that each stands for.
+ENDINGS = {
+    "response.completed": "completed",
+    "response.done": "completed",  # OpenRouter's
+    "response.incomplete": "incomplete",
+    "response.failed": "failed",
+    "response.cancelled": "cancelled",
+}
+
 
 class StreamEvent(Struct):
     """The fields of all the events that speak of one output item."""
