@@ -38,6 +38,7 @@ CUT = (
 SOURCE = {"type": "web_search_result", "url": "https://a.test", "title": "Tides"}
 # The tag is made from the upstream's address and model.
 OPENAI = "streamkeel:1:openai-c3980254:"
+RESPONSES = "streamkeel:1:responses-b75fd5dc:"
 REPLIES = {
     "anthropic/error": CUT,
     "anthropic/max_tokens_in_call": ("max_tokens", []),
@@ -116,6 +117,38 @@ REPLIES = {
             call("toolu_skID_1_6331", "wind", {}),
         ],
     ),
+    "responses/failed": CUT,
+    "responses/limit_in_call": ("max_tokens", []),
+    "responses/only_at_the_end": ("end_turn", [text("Aye.")]),
+    "responses/parallel_calls": (
+        "tool_use",
+        [
+            call("toolu_skID_1_6331", "tide", TIDE),
+            call("toolu_skID_2_6332", "wind", {}),
+        ],
+    ),
+    "responses/reasoning_text": (
+        "end_turn",
+        [
+            thinking(
+                "Hm.",
+                RESPONSES
+                + '{"item":{"id":"rs_1","encrypted_content":"eA=="},"shown":"summary",'
+                + '"message_id":"msg_1","phase":"final_answer"}',
+            ),
+            text("龙骨 🌊"),
+        ],
+    ),
+    "responses/refusal": ("refusal", [text("No.")]),
+    "responses/web_search": (
+        "end_turn",
+        [
+            text("At six."),
+            *search(
+                "srvtoolu_skID", [{**SOURCE, "encrypted_content": "", "page_age": None}]
+            ),
+        ],
+    ),
 }
 ERRORS = {"gemini/malformed_call": (502, "the model made a malformed tool call")}
 
@@ -163,6 +196,7 @@ async def test_an_early_failure_is_an_http_error(name, autojump_clock):
         ("anthropic/thinking_text", [9, 20, 7]),
         ("gemini/thinking_text", [10, 20, 6]),
         ("openai/reasoning_text", [10, 20, 6]),
+        ("responses/reasoning_text", [10, 20, 6]),
     ],
 )
 async def test_usage_sets_cached_tokens_apart_and_counts_thinking(

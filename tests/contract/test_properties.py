@@ -78,7 +78,43 @@ openai_deltas = shape(
 openai_reasons = one_of(
     [None, "stop", "length", "tool_calls", "content_filter", "error"]
 )
+responses_items = st.one_of(
+    shape(type="message", content=listed(shape(type="output_text", text=words))),
+    shape({"encrypted_content": "s"}, type="reasoning"),
+    shape(
+        {"status": one_of(["completed", "incomplete"]), "arguments": arguments},
+        type="function_call",
+        call_id=one_of(["a", "b"]),
+        name=names,
+    ),
+    shape(type=one_of(["web_search_call", "chart"])),
+)
+# Made-up events speak of other items than the reply's own: where two items claim one
+# index, no reading is the right one.
+later_indexes = st.integers(8, 10)
+
+
+def responses_event(*kinds, **fields):
+    return shape(type=one_of([f"response.{kind}" for kind in kinds]), **fields)
+
+
 EVENTS = {
+    "responses": st.one_of(
+        responses_event("output_item.done", output_index=7, item=responses_items),
+        responses_event(
+            "output_text.delta",
+            "reasoning_summary_text.delta",
+            output_index=later_indexes,
+            delta=words,
+        ),
+        responses_event(
+            "function_call_arguments.delta", output_index=11, delta=arguments
+        ),
+        responses_event(
+            *("created", "completed", "incomplete", "failed", "news"),
+            response=shape({"output": listed(responses_items, 2)}),
+        ),
+    ),
     "anthropic": st.one_of(
         shape(
             type="content_block_start", index=indexes, content_block=anthropic_blocks

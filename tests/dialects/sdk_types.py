@@ -12,13 +12,19 @@ from functools import cache
 from typing import Any, Literal, Union, get_args, get_origin
 
 from google.genai import types as genai
+from openai._types import SequenceNotStr
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
+from openai.types.responses.input_token_count_params import InputTokenCountParams
+from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from typing_extensions import get_type_hints, is_typeddict
 
 # What compatible providers add to an assistant message or its calls, and want back.
 EXTENSIONS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 # DeepSeek's and OpenRouter's own fields of a request.
 OPTIONS = {"thinking": {"type": "disabled"}, "cache_control": {"type": "ephemeral"}}
+
+
+_LISTS = (list, collections.abc.Iterable, collections.abc.Sequence, SequenceNotStr)
 
 
 class _GeminiBody(genai._common.BaseModel):
@@ -119,6 +125,37 @@ def check_openai(body):
     } & set(body)
 
 
+def check_responses(body):
+    """Raises unless `body` is a legal request to stream a response, or to count one."""
+    shape = ResponseCreateParamsStreaming if "stream" in body else InputTokenCountParams
+    standard = dict(item for item in body.items() if item not in OPTIONS.items())
+    fault = _fault(standard, shape, "body")
+    assert fault is None, fault
+    assert body.get("max_output_tokens", 16) >= 16
+
+    items, waiting = body["input"], []
+    for item, after in zip(items, [*items[1:], {}], strict=True):
+        if item["type"] == "function_call":
+            waiting.append(item["call_id"])
+        elif item["type"] == "function_call_output":
+            assert item["call_id"] in waiting, "a result has no call"
+            waiting.remove(item["call_id"])
+        elif item["type"] == "reasoning":
+            assert item.get("encrypted_content") or item.get("content"), "not stored"
+            assert after.get("id"), "reasoning lacks the item that followed it"
+        elif item["role"] == "user":
+            assert not waiting, "a call has no result"
+    assert not waiting, "a call has no result"
+    calls = [item["call_id"] for item in items if item["type"] == "function_call"]
+    _check_names(calls, r".{1,64}")
+    tools = body.get("tools", ())
+    _check_names([tool["name"] for tool in tools if "name" in tool], r"[\w-]{1,64}")
+    assert tools or not {"tools", "tool_choice", "parallel_tool_calls"} & set(body)
+
+
+CHECKS = {"gemini": check_gemini, "openai": check_openai, "responses": check_responses}
+
+
 def _check_names(names, pattern):
     assert len(set(names)) == len(names), names
     assert all(re.fullmatch(pattern, name, re.ASCII) for name in names), names
@@ -168,7 +205,7 @@ def _fault(value, shape, where):
         inner = [
             (item, arguments[1], f"{where}.{name}") for name, item in value.items()
         ]
-    elif origin in (list, collections.abc.Iterable) and isinstance(value, list):
+    elif origin in _LISTS and isinstance(value, list):
         inner = [
             (item, arguments[0], f"{where}[{index}]")
             for index, item in enumerate(value)

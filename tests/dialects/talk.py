@@ -6,7 +6,7 @@ Every reply is held to the contract, every request to its SDK.
 import json
 from dataclasses import dataclass
 
-from dialects.sdk_types import check_gemini, check_openai
+from dialects.sdk_types import CHECKS
 from plays import error, says
 
 from streamkeel.lab.client import Seen, question
@@ -14,7 +14,7 @@ from streamkeel.lab.contract import violations
 from streamkeel.lab.rig import at_once, config_for, open_rig
 from streamkeel.lab.upstream import Play, Received, in_turn
 
-TRANSLATED = ("gemini", "openai")
+TRANSLATED = ("gemini", "openai", "responses")
 PNG = {
     "type": "image",
     "source": {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="},
@@ -74,9 +74,7 @@ def talk(
     if path.partition("?")[0] == "/v1/messages":
         assert violations(result.seen, model=body["model"]) == []
     for request in result.requests if check else ():
-        {"gemini": check_gemini, "openai": check_openai}.get(request.dialect, id)(
-            request.body
-        )
+        CHECKS.get(request.dialect, id)(request.body)
     return result
 
 

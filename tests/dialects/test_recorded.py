@@ -1,12 +1,14 @@
 """Providers' recorded streams.
 
-What each should give is read from it here, with `json` alone.
+What each should give is read from it here, with `json` or the provider's SDK.
 """
 
 import json
+from itertools import pairwise
 
 import pytest
 from dialects.talk import SEARCH, next_turn, talk
+from openai.types.responses import Response
 from plays import DIALECTS, NO_RECOVERY
 
 from streamkeel.lab.upstream import Play
@@ -14,6 +16,7 @@ from streamkeel.lab.upstream import Play
 FAILING = {
     "gemini/error_mid_stream_bare_json": "reported an error",
     "openai/groq_error_mid_stream": "malformed tool call",
+    "responses/failed": "quota is used up",
     "openai/openrouter_error_after_length": "rejected the request",
 }
 IN_PIECES = "gemini/parallel_calls_3_partial_args"  # see test_streamed_calls.py
@@ -149,7 +152,50 @@ def read_anthropic(events):
     }
 
 
-READERS = {"gemini": read_gemini, "openai": read_openai, "anthropic": read_anthropic}
+def read_responses(events):
+    """By the SDK's own model of the response, which the last event holds."""
+    response = Response.construct(**events[-1]["response"])
+    items = {kind: [] for kind in ("message", "reasoning", "function_call")}
+    for item in response.output:
+        items.setdefault(item.type, []).append(item)
+    parts = [part for message in items["message"] for part in message.content]
+    refusal = "".join(part.refusal for part in parts if part.type == "refusal")
+    thoughts = [
+        part.text
+        for item in items["reasoning"]
+        for part in item.summary or item.content or ()
+    ]
+    calls = [
+        (call.name, json.loads(call.arguments))
+        for call in items["function_call"]
+        if call.status == "completed"
+    ]
+    stop = "tool_use" if calls else "refusal" if refusal else "end_turn"
+    usage = response.usage
+    cached = usage.input_tokens_details.cached_tokens
+    # The last event has the reasoning encrypted anew. What led to a search is let go.
+    done = [e["item"] for e in events if e["type"] == "response.output_item.done"]
+    replayed = [
+        item.get("encrypted_content") or item["content"][0]["text"]
+        for item, after in pairwise(done)
+        if item["type"] == "reasoning" and after["type"] != "web_search_call"
+    ]
+    return {
+        "text": response.output_text + refusal,
+        "thinking": "\n\n".join(thoughts),
+        "calls": calls,
+        "stop": "max_tokens" if response.status == "incomplete" else stop,
+        "usage": (usage.input_tokens - cached, cached, usage.output_tokens),
+        "replayed": replayed,
+    }
+
+
+READERS = {
+    "gemini": read_gemini,
+    "openai": read_openai,
+    "anthropic": read_anthropic,
+    "responses": read_responses,
+}
 
 
 def healthy(folder, dialect):
@@ -221,7 +267,10 @@ def test_signatures_and_reasoning_return_to_their_provider_only(
 def test_a_failing_recording_is_not_passed_off_as_whole(recorded_streams, name):
     data = (recorded_streams / f"{name}.sse").read_bytes()
     seen = talk(name.partition("/")[0], Play([data]), more=NO_RECOVERY).seen
-    assert seen.text.endswith(f"{FAILING[name]}; this reply is incomplete]")
+    if name == "responses/failed":  # before any content
+        assert (seen.status, FAILING[name] in seen.body.decode()) == (429, True)
+    else:
+        assert seen.text.endswith(f"{FAILING[name]}; this reply is incomplete]")
 
 
 def test_search_recordings_keep_their_sources(recorded_streams):

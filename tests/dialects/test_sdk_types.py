@@ -1,7 +1,7 @@
 """The validators can fail."""
 
 import pytest
-from dialects.sdk_types import check_gemini, check_openai
+from dialects.sdk_types import check_gemini, check_openai, check_responses
 
 HELLO = {"role": "user", "parts": [{"text": "hi"}]}
 USER = {"role": "user", "content": "hi"}
@@ -79,3 +79,28 @@ def test_openai(fault):
     check_openai(good)
     with pytest.raises(AssertionError):
         check_openai({**good, **fault})
+
+
+SAID = {"type": "message", "role": "user", "content": "hi"}
+THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "e"}
+MADE = {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"}
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"stop": ["x"]},
+        {"reasoning": {"effort": "some"}},
+        {"max_output_tokens": 1},
+        {"tool_choice": "auto"},
+        {"input": [{**SAID, "content": [{"type": "text", "text": "hi"}]}]},
+        {"input": [SAID, MADE, SAID]},
+        {"input": [SAID, THOUGHT, SAID]},
+        {"tools": [{"type": "function", "name": "f", "parameters": {}}]},
+    ],
+)
+def test_responses(fault):
+    good = {"model": "m", "stream": True, "input": [SAID]}
+    check_responses(good)
+    with pytest.raises(AssertionError):
+        check_responses({**good, **fault})

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from streamkeel.lab.contract_responses import read_responses
+
 Json = dict[str, Any]
 UpstreamEnding = Literal["clean", "reset", "stall"]
 
@@ -46,7 +48,11 @@ class UpstreamReply:
 
 
 def read_upstream(dialect: str, sent: bytes, ending: UpstreamEnding) -> UpstreamReply:
-    reply = _read_frames(dialect, _frames(dialect, sent, ending), ending)
+    frames = _frames(dialect, sent, ending)
+    if dialect == "responses":
+        reply = UpstreamReply(*read_responses(map(json_object, frames)))
+    else:
+        reply = _read_frames(dialect, frames, ending)
     # Halves of a character join up, and one that is alone becomes U+FFFD.
     units = reply.text.encode("utf-16-le", "surrogatepass")
     reply.text = units.decode("utf-16-le", "replace")
@@ -170,6 +176,8 @@ def _as_frames(dialect: str, document: Json) -> list[Json]:
             start = {"type": "content_block_start"}
             starts = [{**start, "content_block": block} for block in blocks]
             return [document, *starts, {"type": "message_stop"}]
+        case "responses", {"output": _}:
+            return [{"type": "response.completed", "response": document}]
         case "openai", {"choices": [{"message": dict(message)} as choice, *_]}:
             if message:
                 reason = choice.get("finish_reason") or "stop"

@@ -54,6 +54,7 @@ class Complaint(Enum):
     THINKING_BUDGET = r"thinking\.type\.enabled\W+is not supported"
     EFFORT = r"not support the effort parameter"
     SYSTEM_ROLE = r"role .?system.? is not supported|Unexpected role .?system"
+    SAFEGUARDS = r"\bsafeguards\b"
 
     def found_in(self, text: str | None) -> list[str]:
         """An item for each match: what it names, if the pattern has one group."""

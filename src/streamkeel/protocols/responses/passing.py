@@ -1,5 +1,7 @@
 """A Responses client's own request, fitted to the model that a route chose for it."""
 
+import math
+
 from streamkeel.core.dialect import Ask, Outbound
 from streamkeel.core.effort import LEVELS
 from streamkeel.core.failure import Json
@@ -28,7 +30,13 @@ def request(ask: Ask) -> Outbound:
     headers = ask.prompt.headers
     if not ask.target.provider.passes_credentials:
         headers = crossing.without_credentials(headers)
-    return Outbound(PATH, body, headers)
+    return Outbound(PATH, body, headers, unlimited=_is_over_the_limit(ask, body))
+
+
+def _is_over_the_limit(ask: Ask, body: Json) -> bool:
+    if not ask.prompt.extras.get("max_output_tokens"):
+        return False  # the client set none
+    return bool(body.get("max_output_tokens", math.inf) > ask.max_tokens)
 
 
 def _fit_effort(ask: Ask, body: Json) -> None:

@@ -1,0 +1,124 @@
+"""The checker's own reading of a Responses stream, which says its text many times."""
+
+from collections.abc import Iterable
+from typing import Any
+
+Json = dict[str, Any]
+
+_WHOLE = ("completed", "incomplete")
+_LAST_EVENTS = (*_WHOLE, "done", "failed", "cancelled")
+
+
+class _Contradiction(Exception):
+    """The stream has stated a text that does not begin with what it sent before."""
+
+
+class _Messages:
+    """The text of each message, by its index in the output."""
+
+    def __init__(self) -> None:
+        self._texts: dict[object, str] = {}
+        self._stated: dict[object, list[str]] = {}  # the parts that have ended
+        self._closed: set[object] = set()  # no more deltas count for these
+
+    @property
+    def text(self) -> str:
+        return "".join(self._texts.values())
+
+    def lose_the_thread(self) -> None:
+        self._closed.update(self._texts)
+
+    def read(self, kind: str, event: Json, in_step: bool) -> None:
+        index = str(event.get("output_index"))
+        if kind in ("output_text.delta", "refusal.delta"):
+            self._texts.setdefault(index, "")
+            if not in_step:
+                self._closed.add(index)
+            if index not in self._closed:
+                self._texts[index] += _string(event.get("delta"))
+        elif kind in ("output_text.done", "refusal.done"):
+            parts = self._stated.setdefault(index, [])
+            if (event.get("content_index") or 0) == len(parts):
+                parts.append(_words(event))
+                self._state(index, "".join(parts))
+                self._closed.discard(index)
+        elif kind.startswith("output_item.") and _is_message(event.get("item")):
+            self._texts.setdefault(index, "")
+            if kind == "output_item.done":
+                self._state(index, _text_of(event["item"]))
+
+    def _state(self, index: object, whole: str) -> None:
+        self._texts[index] = _extended(self._texts.get(index, ""), whole)
+
+
+def read_responses(events: Iterable[Json | None]) -> tuple[str, bool]:
+    """The text up to the end or the first fault, and whether the reply was whole."""
+    messages, numbers = _Messages(), list[int]()
+    try:
+        for event in events:
+            if event is None or event.get("error") or event.get("type") == "error":
+                break
+            in_step = _is_in_step(numbers, event.get("sequence_number"))
+            if not in_step:
+                messages.lose_the_thread()
+            kind = _string(event.get("type")).removeprefix("response.")
+            if kind in _LAST_EVENTS:
+                return _ending(kind, event.get("response"), messages.text)
+            messages.read(kind, event, in_step)
+    except _Contradiction:
+        pass
+    return messages.text, False
+
+
+def _is_in_step(numbers: list[int], number: object) -> bool:
+    if not isinstance(number, int):
+        return True
+    numbers.append(number)
+    if numbers[0] == number and len(set(numbers)) == 1:
+        return True  # the server does not count
+    return number == numbers[-2] + 1
+
+
+def _ending(kind: str, response: object, text: str) -> tuple[str, bool]:
+    if not isinstance(response, dict):
+        response = {}
+    status = response.get("status") or "completed"
+    if kind in ("failed", "cancelled") or status not in _WHOLE or response.get("error"):
+        return text, False
+    output = response.get("output")
+    if not isinstance(output, list):
+        return text, True
+    stated = "".join(map(_text_of, filter(_is_message, output)))
+    return _extended(text, stated), True
+
+
+def _extended(text: str, stated: str) -> str:
+    """White space at either end may differ."""
+    if stated.startswith(text):
+        return stated
+    if not stated:
+        return text
+    if stated.lstrip().startswith(text.strip()):
+        return text + stated.lstrip().removeprefix(text.strip()).rstrip()
+    raise _Contradiction
+
+
+def _is_message(item: object) -> bool:
+    return isinstance(item, dict) and item.get("type") == "message"
+
+
+def _text_of(message: Json) -> str:
+    content = message.get("content")
+    if not isinstance(content, list):
+        return _string(content)
+    return "".join(_words(part) for part in content if isinstance(part, dict))
+
+
+def _words(part: Json) -> str:
+    return _string(part.get("text")) or _string(part.get("refusal"))
+
+
+def _string(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    return ""
