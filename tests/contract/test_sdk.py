@@ -19,6 +19,7 @@ FAILING = [
     "gemini/error_as_bare_json",
     "gemini/malformed_call",
     "openai/error_after_length",
+    "responses/failed",
 ]
 REQUEST = {
     "model": "claude-test",

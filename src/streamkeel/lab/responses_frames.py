@@ -91,6 +91,9 @@ def reasoning(
     text = "".join(texts)
     part = {"type": "summary_text", "text": text}
     yield _added(item, summary=[])
+    if not texts:
+        yield _done(item, summary=[], encrypted_content=encrypted)
+        return
     yield event("reasoning_summary_part.added", part={**part, "text": ""}, **place)
     for piece in texts:
         yield event("reasoning_summary_text.delta", delta=piece, **place)

@@ -174,16 +174,12 @@ def _on_its_host(facts: Facts, vendor: str, name: str, host: str | None) -> Fact
     """A field beyond the standard ones goes only where it is known to be taken."""
     on_openrouter = host == "openrouter.ai"
     on_openai = f".{host}".endswith(".api.openai.com")  # it has regional hosts too
-    needs_responses = _matches(name, _NEEDS_RESPONSES)
-    if _matches(name, _NEVER_RESPONSES):
-        needs_responses = False
     through_router = on_openrouter or vendor == "anthropic"
     return replace(
         facts,
         thinking_switch=facts.thinking_switch and not vendor,
         cache_mark=through_router and name.startswith("claude"),
         cache_key=on_openrouter or on_openai,
-        responses_api=on_openai and needs_responses,
     )
 
 
