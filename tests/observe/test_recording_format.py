@@ -69,7 +69,11 @@ def test_a_field_from_a_later_release_is_passed_over():
     [
         (b" \n", "empty"),
         (b'{"type":"user"}\n', "line 1: this is not a streamkeel recording"),
-        (DATA.replace(b'"version":1', b'"version":2'), "format version 2"),
+        (DATA.replace(b'"version":1', b'"version":3'), "format version 3"),
+        (
+            DATA.replace(b'"query":', b'"protocol":"x","query":'),
+            "line 2: .*protocol `x`",
+        ),
         (b"".join(LINES[:-1]), "stops before the request has ended"),
         (DATA[:-20], f"line {len(LINES)}: "),
         (DATA + DATA, "a file holds one request"),

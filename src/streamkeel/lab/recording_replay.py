@@ -3,20 +3,22 @@
 What the client gets now is compared with what it got then.
 """
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 
-import msgspec
 import trio
 
-from streamkeel.config.settings import SettingsError
+from streamkeel.config.settings import SettingsError, Timeouts
 from streamkeel.core.nudges import count_nudges
 from streamkeel.core.prompt import ToolResult, last_spoken
 from streamkeel.lab import contract
-from streamkeel.lab.recording_run import Rerun, rerun
-from streamkeel.lab.replay_view import client_view, show, verdict
+from streamkeel.lab.callers.known import CALLERS
+from streamkeel.lab.client import Seen
+from streamkeel.lab.recording_events import events_in, is_keepalive, meaning
+from streamkeel.lab.recording_run import Rerun, dialect_of, rerun
+from streamkeel.lab.replay_view import client_view, show
 from streamkeel.lab.rig import at_once
 from streamkeel.observe import recording as lines
 from streamkeel.observe.summary import PHRASES
@@ -24,17 +26,14 @@ from streamkeel.runtime.sender import HEAD_SECONDS
 
 _REAL_TIME_SLACK = 1
 _SHOWN_BYTES = 300
-# Keepalives and empty deltas come from a timer, so their number depends on the
-# clock's drift.
-_FILLER = re.compile(
-    rb'\A(:|\Z)|"delta":\{"type":"(text|thinking)_delta","\2":""\}\}\Z'
-    rb'|"thinking":"\\n\\n\[streamkeel: [^"]+"\}\}\Z'  # the attempts tell as much
-)
+_USUAL_KEEPALIVE = Timeouts().keepalive
 
 
 def main(path: Path, *, real_time: bool) -> int:
     try:
         recording = lines.parse(path.read_bytes())
+        for target in recording.header.targets:
+            dialect_of(target)
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except lines.RecordingError as error:
@@ -52,7 +51,7 @@ def main(path: Path, *, real_time: bool) -> int:
         result = at_once(lambda: rerun(recording))
         slack = 0
     show("client:")
-    for line in client_view(result.seen):
+    for line in client_view(_in_one_framing(result.seen)):
         show(line)
     show(f"outcome:  {_outcome(end, result)}")
 
@@ -65,8 +64,8 @@ def main(path: Path, *, real_time: bool) -> int:
         show("contract: not judged, since the client did not see the end")
         return int(bool(found))
     broken = violations(recording, result, slack)
-    for line in verdict(broken):
-        show(line)
+    for verdict in [f"BROKEN, {violation}" for violation in broken] or ["kept"]:
+        show(f"contract: {verdict}")
     return int(bool(found or broken))
 
 
@@ -81,15 +80,16 @@ def _outcome(end: lines.End, result: Rerun) -> str:
 
 def differences(recording: lines.Recording, result: Rerun) -> Iterator[str]:
     sent = [step.data for step in recording.steps if isinstance(step, lines.BytesSent)]
-    then = _events(b"".join(sent))
-    now = _events(result.seen.body)
+    then = events_in(b"".join(sent))
+    now = events_in(result.seen.body)
     if recording.end.truncated:  # only its beginning is known
         now = now[: len(then)]
     else:
         yield from _differences_in_ending(recording, result)
+    is_clean = recording.end.outcome == "clean"  # a cut attempt's tokens are estimates
     pairs = zip_longest(then, now, fillvalue=b"nothing")
     for number, (old, new) in enumerate(pairs, 1):
-        if _meaning(old, recording) != _meaning(new, recording):
+        if meaning(old, with_counts=is_clean) != meaning(new, with_counts=is_clean):
             yield f"event {number}: recorded {_excerpt(old)}, replayed {_excerpt(new)}"
             return
 
@@ -119,7 +119,18 @@ def _excerpt(event: bytes) -> str:
 
 def violations(
     recording: lines.Recording, result: Rerun, slack: float = 0
+) -> Sequence[contract.Violation | str]:
+    protocol = recording.asked.protocol
+    if protocol == "anthropic":
+        return _violations_of_messages(recording, result, slack)
+    keepalive = recording.header.timeouts.keepalive + slack
+    return CALLERS[protocol].violations(_at_the_usual_pace(result.seen, keepalive))
+
+
+def _violations_of_messages(
+    recording: lines.Recording, result: Rerun, slack: float
 ) -> list[contract.Violation]:
+    """Its rules depend on the request, which a caller is not shown."""
     prompt, header = recording.asked.prompt(), recording.header
     last = last_spoken(prompt.messages)
     after_results = False
@@ -140,24 +151,24 @@ def violations(
     )
 
 
-def _events(body: bytes) -> list[bytes]:
-    frames = [frame for frame in body.split(b"\n\n") if not _FILLER.search(frame)]
-    # The first count is provisional, and `message_delta` has the one that holds.
-    if frames and frames[0].startswith(b"event: message_start"):
-        frames[0] = frames[0].partition(b',"usage":')[0]
-    return frames
+def _at_the_usual_pace(seen: Seen, keepalive: float) -> Seen:
+    """The callers judge a silence by the default time between keepalives."""
+    scale = _USUAL_KEEPALIVE / keepalive
+    return replace(
+        seen,
+        head_time=0,
+        chunks=[((time - seen.head_time) * scale, data) for time, data in seen.chunks],
+        end_time=(seen.end_time - seen.head_time) * scale,
+    )
 
 
-def _meaning(event: bytes, recording: lines.Recording) -> object:
-    """Without what may change between releases: the order of keys, and estimates."""
-    heading, brace, rest = event.partition(b"{")
-    try:
-        data = msgspec.json.decode(brace + rest)
-    except msgspec.DecodeError:
-        return event
-    if recording.end.outcome != "clean":  # a cut attempt's tokens were never counted
-        data.pop("usage", None)
-    return heading, data
+def _in_one_framing(seen: Seen) -> Seen:
+    """With the line ends and the keepalive that `client_view` knows."""
+    chunks = []
+    for time, data in seen.chunks:
+        shown = b": keepalive\n\n" if is_keepalive(data) else data
+        chunks.append((time, shown.replace(b"\r\n", b"\n")))
+    return replace(seen, chunks=chunks)
 
 
 def _upstream_view(recording: lines.Recording) -> Iterator[str]:

@@ -13,7 +13,7 @@ import httpx
 import trio
 import trio.testing
 
-from streamkeel.core.dialect import Outbound
+from streamkeel.core.dialect import Dialect, Outbound
 from streamkeel.core.failure import Cause, Failure
 from streamkeel.core.target import Access, Target
 from streamkeel.lab import client
@@ -23,7 +23,6 @@ from streamkeel.net.response import Response
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe import recording as lines
 from streamkeel.observe.trace import Trace
-from streamkeel.protocols.anthropic.frontend import MESSAGES
 from streamkeel.providers import PROVIDERS
 from streamkeel.routing.health import Health
 from streamkeel.routing.turns import planned_turn
@@ -31,6 +30,7 @@ from streamkeel.runtime.exchange import Exchange
 
 _TICK = 2**-20  # times are multiples of this, so that sums of them are exact
 _GRACE = 30  # seconds past the recorded end, for a replay that has gone another way
+_PLAIN_KINDS = ("anthropic", "gemini", "openai", "openai-responses")  # one a dialect
 _CAUSES = {cause.label: cause for cause in Cause}
 # What a body that cannot be uncompressed fails with. Its bytes are not recorded.
 _UNREADABLE = (Cause.MALFORMED.label, Cause.OVERSIZED.label, Cause.LASTING_ERROR.label)
@@ -83,15 +83,16 @@ async def _serve(
     scope: trio.CancelScope,
 ) -> None:
     header, prompt = recording.header, recording.asked.prompt()
+    frontend = recording.asked.frontend
     targets = list(map(_target, header.targets))
     plan = Health().plan(prompt, targets, trio.current_time())
     plan = plan._replace(one_try=header.one_try, struggle=header.struggle)
-    turn = planned_turn(MESSAGES, prompt, header.id, plan, header.recovery)
+    turn = planned_turn(frontend, prompt, header.id, plan, header.recovery)
     try:
         await connection.read_head()
         with scope:
             await Exchange(
-                connection, MESSAGES, turn, player, header.timeouts, trace, player
+                connection, frontend, turn, player, header.timeouts, trace, player
             ).run()
     finally:
         await connection.close()
@@ -112,10 +113,21 @@ class _RecordedProvider:
 
 
 def _target(recorded: lines.RecordedTarget) -> Target:
-    name, settings, model = recorded.upstream, recorded.settings, recorded.model
-    dialect = PROVIDERS[settings.kind](name, settings, None, {}).dialect(model)
-    provider = _RecordedProvider(name, settings.pass_client_credentials)
-    return Target(provider, model, recorded.facts, dialect, recorded.origin)
+    passes_credentials = recorded.settings.pass_client_credentials
+    provider = _RecordedProvider(recorded.upstream, passes_credentials)
+    dialect = dialect_of(recorded)
+    return Target(provider, recorded.model, recorded.facts, dialect, recorded.origin)
+
+
+def dialect_of(recorded: lines.RecordedTarget) -> Dialect:
+    """The one that it spoke then, though its kind may choose another today."""
+    for kind in (recorded.settings.kind, *_PLAIN_KINDS):
+        provider = PROVIDERS[kind](recorded.upstream, recorded.settings, None, {})
+        dialect = provider.dialect(recorded.model)
+        if dialect.name == recorded.dialect:
+            return dialect
+    problem = f"this release does not know the dialect {recorded.dialect[:64]!r}"
+    raise lines.RecordingError(problem)
 
 
 class _Player(Upstreams):

@@ -13,14 +13,16 @@ from msgspec import Meta, Struct
 
 from streamkeel.config.settings import Recovery, Timeouts, Upstream
 from streamkeel.core.failure import Headers, HttpError, Json
-from streamkeel.core.frontend import Request
+from streamkeel.core.frontend import Frontend, Request
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.struggle import NO_STRUGGLE, Struggle
 from streamkeel.core.target import Facts
 from streamkeel.observe.trace import Outcome
-from streamkeel.protocols.anthropic.frontend import MESSAGES
+from streamkeel.protocols.frontends import FRONTENDS
 
-VERSION = 1
+VERSION = 2
+_DIALECTS_OF_VERSION_1 = ("anthropic", "gemini", "openai")
+_FRONTENDS = {frontend.name: frontend for frontend in FRONTENDS}
 Time = Annotated[float, Meta(ge=0, le=10**8)]  # seconds since the exchange began
 Label = Annotated[str, Meta(pattern=r"\A[0-9A-Za-z_-]{1,64}\Z")]
 Latin1 = Annotated[str, Meta(pattern=r"\A[\x00-\xff]*\Z")]
@@ -83,11 +85,18 @@ class Asked(Line, tag="request"):
     headers: TextHeaders
     query: str
     body: Json
+    protocol: Label = "anthropic"  # as a body alone could be of several
+    path: str = "/v1/messages"
+    received: Annotated[int, Meta(ge=0, le=2**53)] = 0  # in seconds since 1970
+
+    @property
+    def frontend(self) -> Frontend:
+        return _FRONTENDS[self.protocol]
 
     def prompt(self) -> Prompt:
         body, headers = msgspec.json.encode(self.body), raw_headers(self.headers)
-        request = Request("/v1/messages", self.query, headers, body)
-        return MESSAGES.parse(request, room=sys.maxsize, counting=False)
+        request = Request(self.path, self.query, headers, body, self.received)
+        return self.frontend.parse(request, room=sys.maxsize, counting=False)
 
 
 class Entry(Line):
@@ -167,6 +176,12 @@ class _Version(Struct):
     version: int = 0
 
 
+def version_for(protocol: str, targets: list[RecordedTarget]) -> int:
+    """The oldest that will do. A reader of version 1 would misread other protocols."""
+    is_known = all(target.dialect in _DIALECTS_OF_VERSION_1 for target in targets)
+    return 1 if protocol == "anthropic" and is_known else VERSION
+
+
 def parse(data: bytes) -> Recording:
     """Raises `RecordingError`, and nothing else."""
     numbered = enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1)
@@ -176,16 +191,19 @@ def parse(data: bytes) -> Recording:
     first = _decode(*lines[0], _Version)
     if first.type != Header.__struct_config__.tag:
         raise RecordingError(f"line {lines[0][0]}: this is not a streamkeel recording")
-    if first.version != VERSION:
+    if not 1 <= first.version <= VERSION:
         raise RecordingError(
             f"it has format version {first.version}; "
-            f"this release reads version {VERSION}"
+            f"this release reads versions 1 to {VERSION}"
         )
 
     header = _decode(*lines[0], Header)
     if len(lines) < 3:
         raise RecordingError("the file stops before the request has ended")
     asked = _decode(*lines[1], Asked)
+    if asked.protocol not in _FRONTENDS:
+        problem = f"this release does not know the protocol `{asked.protocol}`"
+        raise RecordingError(f"line {lines[1][0]}: {problem}")
     try:
         asked.prompt()
     except (HttpError, RecursionError) as error:

@@ -28,7 +28,11 @@ _STEP_BYTES = 150  # what Python spends on a step, beside its data
 _SHORTEST_UNUSED_KEY = 16
 # The keys in "Bearer KEY", or in a cookie's "name=KEY; name=KEY".
 _CREDENTIAL_WORD = re.compile(r"(?:[\w-]+=(?=[^=\s;]))?([^\s;]+)")
-_UPSTREAM_SETTINGS = ("kind", "pass_client_credentials", "max_tokens_field", "location")
+# Those that shape a request, and can hold no secret.
+_UPSTREAM_SETTINGS = (
+    *("kind", "pass_client_credentials", "max_tokens_field"),
+    *("location", "background"),
+)
 
 
 class MemoryTape:
@@ -100,18 +104,25 @@ class MemoryTape:
         settings = self.config.settings
         started = datetime.fromtimestamp(self.started, UTC)
         masks = Masks(self._keys())
+        targets = [_recorded(each, self.config, masks) for each in self._plan.targets]
         header = lines.Header(
-            lines.VERSION,
+            lines.version_for(prompt.protocol, targets),
             self.trace.id,
             started.isoformat(timespec="milliseconds"),
             lines.RecordedRecovery(**structs.asdict(settings.recovery)),
             lines.RecordedTimeouts(**structs.asdict(settings.timeouts)),
-            [_recorded(target, self.config, masks) for target in self._plan.targets],
+            targets,
             self._plan.one_try,
             self._plan.struggle,
         )
-        headers = _masked(_as_text(prompt.headers), masks)
-        asked = lines.Asked(headers, prompt.query, masks.json(prompt.extras))
+        asked = lines.Asked(
+            _masked(_as_text(prompt.headers), masks),
+            masks.text(prompt.query),
+            masks.json(prompt.extras),
+            prompt.protocol,
+            masks.text(prompt.path),
+            prompt.received,
+        )
         steps = _without_keys(self._steps, masks)
         return lines.Recording(header, asked, steps, self._end(_last_time(steps)))
 
@@ -130,9 +141,9 @@ class MemoryTape:
 
     def _keys(self) -> list[str]:
         """Every secret that the exchange may have quoted."""
-        configured = [self.config.client_key]
-        configured += [provider.key for provider in self.config.providers.values()]
-        keys = [key or "" for key in configured]
+        keys = [self.config.client_key or "", self.config.relay_key or ""]
+        for provider in self.config.providers.values():
+            keys += provider.secrets
         for step in self._steps:
             if isinstance(step, lines.Head):
                 keys += step.masks
