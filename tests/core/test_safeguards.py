@@ -35,15 +35,16 @@ def cleared(*call_ids):
     return [{"type": CHECK, "status": {"type": "available", "tool_uses": verdicts}}]
 
 
-def ending(results):
-    delta = {"stop_reason": "tool_use", "safeguard_results": results}
+def ending(*call_ids):
+    reason = "tool_use" if call_ids else "end_turn"
+    delta = {"stop_reason": reason, "safeguard_results": cleared(*call_ids)}
     closing = anthropic_event("message_delta", delta=delta, usage={"output_tokens": 1})
     return [closing, anthropic_event("message_stop")]
 
 
 def judged(*items):
     call_ids = [item.id for item in items if isinstance(item, Call)]
-    return Play([*frames("anthropic", items)[:-2], *ending(cleared(*call_ids))])
+    return Play([*frames("anthropic", items)[:-2], *ending(*call_ids)])
 
 
 def ask(*plays, dialect="anthropic", model="", **fields):
@@ -137,7 +138,7 @@ def test_a_verdict_under_an_id_that_two_calls_share_goes_to_neither():
         for index, (call, text) in enumerate(inputs)
         for frame in anthropic_call(index, call, [text])
     ]
-    seen, _ = ask(Play([start, *blocks, *ending(cleared(LS.id, LONG.id))]))
+    seen, _ = ask(Play([start, *blocks, *ending(LS.id, LONG.id)]))
     assert len(seen.blocks) == 3
     assert seen.message["safeguard_results"] == cleared(LONG.id)
 

@@ -9,8 +9,7 @@ import json
 import re
 
 import pytest
-from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming
-from dialects.sdk_types import _fault
+from dialects.claude_types import check_anthropic
 from dialects.talk import (
     PDF,
     PNG,
@@ -64,30 +63,6 @@ def another_protocol(monkeypatch):
         )
 
     monkeypatch.setattr(frontend.MessagesFrontend, "parse", staticmethod(parsed))
-
-
-def without_unchecked(fields):
-    sampling = ("temperature", "top_p", "top_k")  # only older API versions have them
-    own_lists = ("stop_sequences", "allowed_domains")  # of a type that is the SDK's own
-    return {k: v for k, v in fields.items() if k not in (*sampling, *own_lists)}
-
-
-def check_anthropic(body):
-    """The SDK's types, and the documented rules that they cannot state."""
-    typed_body = json.loads(json.dumps(body), object_hook=without_unchecked)
-    assert _fault(typed_body, MessageCreateParamsStreaming, "body") is None
-    waiting = []
-    for index, message in enumerate(body["messages"]):
-        assert message["role"] == ("user", "assistant")[index % 2]
-        blocks = message["content"]
-        assert all(b["text"].strip() for b in blocks if b["type"] == "text")
-        assert [b["tool_use_id"] for b in blocks[: len(waiting)]] == waiting
-        waiting = [b["id"] for b in blocks if b["type"] == "tool_use"]
-        assert all(re.fullmatch(r"[\w-]+", name, re.ASCII) for name in waiting)
-    names = [tool["name"] for tool in body.get("tools", ())]
-    assert all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names)
-    assert json.dumps(body).count('"cache_control"') <= 4
-    assert body.get("thinking", {}).get("budget_tokens", 0) < body["max_tokens"]
 
 
 def ask(*plays, **fields):
