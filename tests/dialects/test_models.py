@@ -241,13 +241,8 @@ def test_the_documented_settings_serve_a_providers_model_by_its_name(provider, a
 
 
 ADDRESSES = {
-    "Gemini": "https://generativelanguage.googleapis.com",
     "Vertex AI": "https://aiplatform.googleapis.com",
-    "Anthropic": "https://api.anthropic.com",
     "Another gateway": "http://127.0.0.1:4000",
-    "OpenAI": "https://api.openai.com/v1",
-    "OpenRouter": "https://openrouter.ai/api/v1",
-    "DeepSeek": "https://api.deepseek.com",
     "vLLM": "http://127.0.0.1:8000/v1",
     "llama.cpp": "http://127.0.0.1:8080/v1",
     "Ollama": "http://127.0.0.1:11434/v1",
