@@ -8,14 +8,10 @@ from streamkeel.core.dialect import Ask, Outbound
 from streamkeel.core.events import CutCall, Finished, Stop, Thinking, Usage
 from streamkeel.core.failure import Cause, Failure
 from streamkeel.protocols.cut_calls import beyond_doubt
-from streamkeel.protocols.decoding import (
-    FrameDecoder,
-    count_in,
-    object_in,
-    unknown_finish,
-)
+from streamkeel.protocols.decoding import FrameDecoder, unknown_finish
 from streamkeel.protocols.errors.judge import classify
-from streamkeel.protocols.openai.calls import Calls, Fragment
+from streamkeel.protocols.openai.calls import AssembledCall, Calls, Fragment
+from streamkeel.protocols.openai.counts import updated_usage
 from streamkeel.protocols.openai.reasoning import Signer
 from streamkeel.protocols.openai.shapes import Choice, Chunk, ContentPiece, Delta
 from streamkeel.protocols.openai.think_tags import TaggedPart, ThinkTags
@@ -60,7 +56,7 @@ class OpenAIDecoder(FrameDecoder):
     def _frame(self, data: bytes) -> None:
         if self._done:
             return
-        if len(data) < _LONGEST_END_MARK and data.strip() == b"[DONE]":
+        if is_end_mark(data):
             return self._finish()
         chunk = _read(data)
         if chunk.x_groq:
@@ -114,22 +110,7 @@ class OpenAIDecoder(FrameDecoder):
         return CutCall(self._tool_names.get(call.name, call.name), call.arguments)
 
     def _count(self, counts: object) -> None:
-        prompt = count_in(counts, "prompt_tokens")
-        # xAI counts reasoning only in the total.
-        beyond_prompt = count_in(counts, "total_tokens") - prompt
-        output = max(count_in(counts, "completion_tokens"), beyond_prompt)
-        if prompt:
-            details = object_in(counts, "prompt_tokens_details")
-            cached = (
-                count_in(details, "cached_tokens")
-                or count_in(counts, "prompt_cache_hit_tokens")  # DeepSeek's
-                or count_in(counts, "cached_tokens")  # Kimi's
-            )
-            written = count_in(details, "cache_write_tokens")
-            uncached = max(prompt - cached - written, 0)
-            self._usage = Usage(uncached, cached, written, output)
-        elif output:
-            self._usage = msgspec.structs.replace(self._usage, output=output)
+        self._usage = updated_usage(self._usage, counts)
 
     def _note_stop(self, choice: Choice, reason: str) -> None:
         meant = _meaning(reason)
@@ -151,20 +132,26 @@ class OpenAIDecoder(FrameDecoder):
 
     def _delta(self, delta: Delta) -> None:
         if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
-            self._events += self._signer.from_fields(delta)
+            self._reasoning(delta)
         if isinstance(delta.content, str):
             self._text(delta.content)
         elif delta.content:
             for piece in delta.content:
                 self._piece(piece)
         if delta.refusal:
-            self._refused = True
-            self._text(delta.refusal)
+            self._refusal(delta.refusal)
         if delta.tool_calls:
             for fragment in delta.tool_calls:
                 self._fragment(fragment)
         if delta.function_call:
             self._fragment(Fragment(function=delta.function_call))
+
+    def _reasoning(self, delta: Delta) -> None:
+        self._events += self._signer.from_fields(delta)
+
+    def _refusal(self, text: str) -> None:
+        self._refused = True
+        self._text(text)
 
     def _piece(self, piece: ContentPiece) -> None:
         thought = piece.thinking
@@ -236,10 +223,17 @@ class OpenAIDecoder(FrameDecoder):
         if self._expected.some_call and not held and stop is Stop.END:
             problem = "it made no call, though tool_choice demands one"
             raise Failure(Cause.BAD_CALL, problem)
+        self._ending(held, stop)
+        self._done = True
+
+    def _ending(self, held: list[AssembledCall], stop: Stop) -> None:
         calls = [self._call(call.id, call.name, call.arguments) for call in held]
         self._signer.keep_call_extras([call.extra for call in held])
-        self._done = True
         self._events += [*self._signer.sign(), *calls, Finished(stop)]
+
+
+def is_end_mark(data: bytes) -> bool:
+    return len(data) < _LONGEST_END_MARK and data.strip() == b"[DONE]"
 
 
 def _meaning(finish_reason: str) -> Stop | None:

@@ -1,26 +1,20 @@
 """The body of a chat completions request, apart from its messages."""
 
-from streamkeel.core.dialect import Ask, Expected, Outbound
+from streamkeel.core.dialect import Ask, Outbound
 from streamkeel.core.failure import Json
-from streamkeel.core.prompt import Prompt, ToolMode
+from streamkeel.core.level import Level
+from streamkeel.core.prompt import ToolMode
 from streamkeel.protocols.errors.complaints import Complaint
 from streamkeel.protocols.openai.messages import messages_of
-from streamkeel.protocols.translation import plain, tuning
-from streamkeel.protocols.translation.conversation import (
-    Conversation,
-    as_json,
-    digest,
-    unsupported,
-)
+from streamkeel.protocols.translation import openai_terms, plain, tuning
+from streamkeel.protocols.translation.conversation import Conversation, unsupported
 
-# Clients send a huge limit to mean none. Many servers reject one beyond their context.
-_NO_REAL_LIMIT = 16_384
 _CHOICES = {ToolMode.ANY: "required", ToolMode.NONE: "none"}
 
 
 def request(ask: Ask, limit_field: str) -> Outbound:
     conversation = Conversation(ask)
-    if conversation.search:
+    if conversation.search and conversation.needs_search:
         advice = "route this model to a Gemini or Anthropic upstream"
         raise unsupported(f"it has no web search; {advice}")
     # These two may add to the system text.
@@ -28,22 +22,17 @@ def request(ask: Ask, limit_field: str) -> Outbound:
     messages = messages_of(ask, conversation)
     body = {"model": ask.target.model, "messages": messages, "stream": True, **fields}
     body.update(_options(ask, conversation))
-    limit = _limit(ask, conversation.changes)
+    limit = openai_terms.output_limit(ask, conversation.changes)
     if limit is not None:
         body[limit_field] = limit
-    if _must_stop_thinking(ask):
+    if must_stop_thinking(ask):
         body["reasoning_effort"] = "none"
-    expected = Expected(
-        one_call=ask.prompt.choice.one_call,
-        some_call=_forces_in_words(ask),
-        need_no_input=conversation.need_no_input,
-    )
     return Outbound(
         "/chat/completions",
         body,
         tool_names=conversation.tool_names,
         unlimited=limit is None or limit > ask.max_tokens,
-        expected=expected,
+        expected=openai_terms.expected(ask, conversation),
         simplified=sorted(conversation.changes),
         advice=conversation.advice,
     )
@@ -67,17 +56,10 @@ def _hints(ask: Ask) -> Json:
     if facts.cache_mark and ask.prompt.wants_cache:
         hints["cache_control"] = {"type": "ephemeral"}
     if facts.cache_key:
-        hints["prompt_cache_key"] = _cache_key(ask.prompt)
+        hints["prompt_cache_key"] = openai_terms.cache_key(ask.prompt)
     if not Complaint.STREAM_OPTIONS.found_in(ask.complaints):
         hints["stream_options"] = {"include_usage": True}
     return hints
-
-
-def _cache_key(prompt: Prompt) -> str:
-    """The same on each turn. As a digest, it shows the upstream no id."""
-    headers, names = dict(prompt.headers), prompt.client.session_headers
-    ids = [headers[name].hex() for name in names if name in headers]
-    return digest("\n".join(ids or prompt.opening_words()), 32)
 
 
 def _tuning(ask: Ask, conversation: Conversation) -> Json:
@@ -85,14 +67,15 @@ def _tuning(ask: Ask, conversation: Conversation) -> Json:
         return {}
     prompt = ask.prompt
     asked = {"temperature": prompt.temperature, "top_p": prompt.top_p}
-    fields = {**tuning.sampling(ask, asked), **_thinking(ask)}
+    thinking = thinking_at(tuning.wanted_level(ask), ask)
+    fields = {**tuning.sampling(ask, asked), **thinking}
     if conversation.functions and prompt.choice.one_call:
         fields["parallel_tool_calls"] = False
     return fields
 
 
-def _thinking(ask: Ask) -> Json:
-    facts, wanted = ask.target.facts, tuning.wanted_level(ask)
+def thinking_at(wanted: Level | None, ask: Ask) -> Json:
+    facts = ask.target.facts
     if wanted == "none" and facts.thinking_switch:
         return {"thinking": {"type": "disabled"}}
     if wanted == "none" and "claude" in ask.target.model:
@@ -102,54 +85,28 @@ def _thinking(ask: Ask) -> Json:
     return {}
 
 
-def _must_stop_thinking(ask: Ask) -> bool:
+def must_stop_thinking(ask: Ask) -> bool:
     if Complaint.NO_THINKING.found_in(ask.complaints):
         return False  # it cannot
     return bool(Complaint.THINKING_WITH_TOOLS.found_in(ask.complaints))
-
-
-def _limit(ask: Ask, changes: set[str]) -> int | None:
-    if Complaint.TUNING.found_in(ask.complaints):
-        return None
-    facts = ask.target.facts
-    may_think = facts.thinking_levels != ()  # as an unknown model may
-    wanted = tuning.output_limit(ask, thinks=may_think)
-    if ask.plain and wanted > plain.MODEST_LIMIT:
-        changes.add(plain.LOWER_LIMIT)
-        return plain.MODEST_LIMIT
-    if facts.max_output or wanted <= _NO_REAL_LIMIT:
-        return wanted
-    return None
 
 
 def _format(ask: Ask, conversation: Conversation) -> Json:
     schema = ask.prompt.schema
     if schema is None:
         return {}
-    if Complaint.JSON_SCHEMA.found_in(ask.complaints):
-        instruction = "Answer with only JSON that fits this schema"
-        conversation.instruct(f"{instruction}: {as_json(schema)}")
+    if openai_terms.schema_in_words(ask, conversation):
         return {"response_format": {"type": "json_object"}}
     named = {"name": "answer", "schema": schema}
     return {"response_format": {"type": "json_schema", "json_schema": named}}
 
 
-def _forces_in_words(ask: Ask) -> bool:
-    is_forced = ask.prompt.choice.mode in (ToolMode.ANY, ToolMode.NAMED)
-    return is_forced and bool(Complaint.TOOL_CHOICE.found_in(ask.complaints))
-
-
 def _tools(ask: Ask, conversation: Conversation) -> Json:
-    functions, forced = conversation.functions, conversation.forced
-    mode = ask.prompt.choice.mode
+    functions, mode = openai_terms.tools_on_offer(ask, conversation)
     choice: Json = {}
-    if _forces_in_words(ask):
-        functions = [f for f in functions if forced in (None, f.name)]
-        conversation.instruct("You must answer with a tool call.")
-    elif forced:
-        choice["tool_choice"] = {"type": "function", "function": {"name": forced}}
-    elif mode is ToolMode.NONE and Complaint.TOOL_CHOICE.found_in(ask.complaints):
-        functions = []
+    if mode is ToolMode.NAMED and conversation.forced:
+        named = {"name": conversation.forced}
+        choice["tool_choice"] = {"type": "function", "function": named}
     elif mode in _CHOICES:
         choice["tool_choice"] = _CHOICES[mode]
     if not functions:

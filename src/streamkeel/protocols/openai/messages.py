@@ -1,6 +1,5 @@
 """A conversation as the messages of a chat completions request."""
 
-import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -13,19 +12,17 @@ from streamkeel.core.failure import Json
 from streamkeel.core.prompt import Media, Thought
 from streamkeel.protocols.errors.complaints import Complaint
 from streamkeel.protocols.gemini.contents import DUMMY_SIGNATURE
-from streamkeel.protocols.translation import plain
+from streamkeel.protocols.translation import openai_terms, plain
 from streamkeel.protocols.translation.conversation import (
     Conversation,
     FlatResult,
     Reminder,
     Speech,
     as_json,
-    digest,
     unsupported,
 )
 
-_LONGEST_CALL_ID = 40
-_STRICTEST_CALL_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral's
+AFTER_RESULTS = {"role": "assistant", "content": "(I have the results.)"}
 
 
 class Reasoning(Struct, omit_defaults=True):
@@ -42,7 +39,7 @@ def messages_of(ask: Ask, conversation: Conversation) -> list[Json]:
     messages: list[Json] = []
     if conversation.system:
         messages.append({"role": "system", "content": conversation.system})
-    ids = _call_ids(ask, conversation)
+    ids = openai_terms.call_ids(ask, conversation)
     for speech in conversation.speeches:
         if not speech.by_model:
             messages += _user(speech, ids, ask)
@@ -57,57 +54,55 @@ def messages_of(ask: Ask, conversation: Conversation) -> list[Json]:
     return messages
 
 
-def _call_ids(ask: Ask, conversation: Conversation) -> dict[str, str]:
-    """The provider's own ids where usable; else nine letters and digits."""
-    ids: dict[str, str] = {}
-    taken: set[str] = set()
-    for call in (call for speech in conversation.speeches for call in speech.calls):
-        theirs = marks.upstream_call_id(call.id)
-        if not theirs or theirs in taken or len(theirs) > _LONGEST_CALL_ID:
-            theirs = digest(call.id, 9)
-        elif ask.plain and not _STRICTEST_CALL_ID.fullmatch(theirs):
-            theirs = digest(call.id, 9)
-            conversation.changes.add(plain.SIMPLE_IDS)
-        taken.add(theirs)
-        ids[call.id] = theirs
-    return ids
-
-
 def _assistant(speech: Speech, ids: dict[str, str], ask: Ask) -> Json:
-    message: Json = {"role": "assistant"}
+    thoughts = [piece for piece in speech.pieces if isinstance(piece, Thought)]
+    text = "".join(piece for piece in speech.pieces if isinstance(piece, str))
+    fields, extras = with_reasoning(thoughts, text)
+    message = {"role": "assistant", **fields}
+    if speech.calls:
+        message["tool_calls"] = _calls(speech, ids, extras)
+        add_stand_ins(message, ask)
+    return message
+
+
+def with_reasoning(
+    thoughts: list[Thought], text: str
+) -> tuple[Json, list[Json | None]]:
+    """A reply's content and reasoning fields, and the `extra_content` of its calls."""
+    fields: Json = {}
     texts: dict[str, list[str]] = {"content": []}  # by field
     extras: list[Json | None] = []
-    for thought, reasoning in _reasonings(speech):
+    for thought, reasoning in _reasonings(thoughts):
         if reasoning.details:
-            message.setdefault("reasoning_details", []).extend(reasoning.details)
+            fields.setdefault("reasoning_details", []).extend(reasoning.details)
         if reasoning.field == "think":
             texts["content"].append(f"<think>{thought}</think>{reasoning.gap}")
         elif reasoning.field and not reasoning.details:
             texts.setdefault(reasoning.field, []).append(thought)
         extras += reasoning.call_extras
-    texts["content"] += [piece for piece in speech.pieces if isinstance(piece, str)]
-    message.update({field: "".join(pieces) for field, pieces in texts.items()})
-    if not speech.calls:
-        return message
+    texts["content"].append(text)
+    fields.update({field: "".join(pieces) for field, pieces in texts.items()})
+    return fields, extras
 
-    facts = ask.target.facts
-    is_signed = bool(extras) or "reasoning_details" in message
-    if facts.signed_calls and not is_signed:
-        extras = [{"google": {"thought_signature": DUMMY_SIGNATURE}}]
+
+def add_stand_ins(message: Json, ask: Ask) -> None:
+    """For the reasoning that a model demands with its calls, where that is lost."""
+    facts, calls = ask.target.facts, message["tool_calls"]
+    is_signed = any(call.get("extra_content") for call in calls)
+    if facts.signed_calls and not (is_signed or message.get("reasoning_details")):
+        calls[0]["extra_content"] = {"google": {"thought_signature": DUMMY_SIGNATURE}}
     if facts.needs_reasoning or Complaint.MISSING_REASONING.found_in(ask.complaints):
-        message.setdefault("reasoning_content", " ")  # some take "" for a missing one
-    message["tool_calls"] = _calls(speech, ids, extras)
-    return message
+        if not message.get("reasoning_content"):
+            message["reasoning_content"] = " "  # some take "" for a missing one
 
 
-def _reasonings(speech: Speech) -> Iterator[tuple[str, Reasoning]]:
-    for piece in speech.pieces:
-        if isinstance(piece, Thought):
-            _, payload = marks.read_signature(piece.signature)
-            try:
-                yield piece.text, msgspec.json.decode(payload, type=Reasoning)
-            except (msgspec.DecodeError, RecursionError):
-                continue
+def _reasonings(thoughts: list[Thought]) -> Iterator[tuple[str, Reasoning]]:
+    for thought in thoughts:
+        _, payload = marks.read_signature(thought.signature)
+        try:
+            yield thought.text, msgspec.json.decode(payload, type=Reasoning)
+        except (msgspec.DecodeError, RecursionError):
+            continue
 
 
 def _calls(
@@ -129,7 +124,7 @@ def _user(speech: Speech, ids: dict[str, str], ask: Ask) -> list[Json]:
     for piece in speech.pieces:
         if isinstance(piece, FlatResult):
             call_id = ids[piece.call_id]
-            content = _result_text(piece)
+            content = openai_terms.result_text(piece)
             messages.append(
                 {"role": "tool", "tool_call_id": call_id, "content": content}
             )
@@ -142,17 +137,8 @@ def _user(speech: Speech, ids: dict[str, str], ask: Ask) -> list[Json]:
     if not said:
         return messages
     if messages and Complaint.USER_AFTER_TOOL.found_in(ask.complaints):
-        messages.append({"role": "assistant", "content": "(I have the results.)"})
+        messages.append(AFTER_RESULTS)
     return [*messages, {"role": "user", "content": _content(said)}]
-
-
-def _result_text(result: FlatResult) -> str:
-    words = result.text
-    if result.failed:
-        words = f"Error: {words}"
-    if result.media:
-        words = f"{words}\n(Attachments follow in the next message.)".lstrip()
-    return words or "(no output)"
 
 
 def _content(said: list[str | Media]) -> str | list[Json]:
@@ -165,7 +151,7 @@ def _content(said: list[str | Media]) -> str | list[Json]:
 def _content_part(piece: str | Media) -> Json:
     if isinstance(piece, str):
         return {"type": "text", "text": piece}
-    url = piece.url or f"data:{piece.mime};base64,{piece.data}"
+    url = openai_terms.url_of(piece)
     if piece.mime.startswith("image/"):
         return {"type": "image_url", "image_url": {"url": url}}
     if piece.url:

@@ -10,6 +10,9 @@ from streamkeel.core.failure import Json
 from streamkeel.protocols.openai.messages import Reasoning
 from streamkeel.protocols.openai.shapes import Delta
 
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
+# In place of a signature, for reasoning that a client has in the provider's own fields.
+PROVIDERS_OWN = "own"
 # The details that come in pieces, and the field that holds the piece.
 _DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
@@ -32,10 +35,10 @@ class Signer:
                 self._begun().field = "reasoning"
             events.append(Thinking(text))
         for detail in delta.reasoning_details or ():
-            piece = detail.get(_text_field(detail))
+            piece = text_of_detail(detail)
             if piece and not text:
                 events += self._switch(tagged=False)
-                events.append(Thinking(str(piece)))
+                events.append(Thinking(piece))
             self._begun().details.append(detail)
         return events
 
@@ -53,7 +56,7 @@ class Signer:
         reasoning, self.unsigned = self.unsigned, None
         if reasoning is None:
             return []
-        reasoning.details = _joined(reasoning.details)
+        reasoning.details = joined_details(reasoning.details)
         return [
             Signed(marks.sign(self._origin, msgspec.json.encode(reasoning).decode()))
         ]
@@ -71,11 +74,15 @@ class Signer:
         return self.unsigned
 
 
+def text_of_detail(detail: Json) -> str:
+    return str(detail.get(_text_field(detail)) or "")
+
+
 def _text_field(detail: Json) -> str:
     return _DETAIL_TEXTS.get(str(detail.get("type")), "")
 
 
-def _joined(details: list[Json]) -> list[Json]:
+def joined_details(details: list[Json]) -> list[Json]:
     """The details as a reply that is not streamed has them, each in one piece."""
     joined: list[Json] = []
     for _, run in groupby(details, lambda d: (d.get("type"), d.get("index"))):

@@ -4,6 +4,7 @@ import re
 
 from streamkeel.core import marks
 from streamkeel.core.dialect import Ask, Expected
+from streamkeel.core.failure import Json
 from streamkeel.core.prompt import Media, Prompt, ToolMode
 from streamkeel.protocols.errors.complaints import Complaint
 from streamkeel.protocols.translation import plain, tuning
@@ -15,6 +16,7 @@ from streamkeel.protocols.translation.conversation import (
     digest,
 )
 
+MUST_CALL = "You must answer with a tool call."
 # Clients send a huge limit to mean none. Many servers reject one beyond their context.
 _NO_REAL_LIMIT = 16_384
 _LONGEST_CALL_ID = 40
@@ -44,12 +46,18 @@ def output_limit(ask: Ask, changes: set[str]) -> int | None:
 
 
 def schema_in_words(ask: Ask, conversation: Conversation) -> bool:
-    """Put the answer's schema in the system text, if the upstream has refused it."""
-    if not Complaint.JSON_SCHEMA.found_in(ask.complaints):
+    """Ask for JSON in the system text, if any will do or the schema was refused."""
+    schema = ask.prompt.schema
+    if schema and not Complaint.JSON_SCHEMA.found_in(ask.complaints):
         return False
-    instruction = "Answer with only JSON that fits this schema"
-    conversation.instruct(f"{instruction}: {as_json(ask.prompt.schema)}")
+    conversation.instruct(json_instruction(schema))
     return True
+
+
+def json_instruction(schema: Json | None) -> str:
+    if not schema:
+        return "Answer with only JSON."
+    return f"Answer with only JSON that fits this schema: {as_json(schema)}"
 
 
 def tools_on_offer(
@@ -59,9 +67,9 @@ def tools_on_offer(
     functions, mode = conversation.functions, ask.prompt.choice.mode
     if not Complaint.TOOL_CHOICE.found_in(ask.complaints):
         return functions, mode
-    if _forces_in_words(ask):
+    if forces_in_words(ask):
         functions = [f for f in functions if conversation.forced in (None, f.name)]
-        conversation.instruct("You must answer with a tool call.")
+        conversation.instruct(MUST_CALL)
     elif mode is ToolMode.NONE:
         functions = []
     return functions, ToolMode.AUTO
@@ -70,12 +78,12 @@ def tools_on_offer(
 def expected(ask: Ask, conversation: Conversation) -> Expected:
     return Expected(
         one_call=ask.prompt.choice.one_call,
-        some_call=_forces_in_words(ask),
+        some_call=forces_in_words(ask),
         need_no_input=conversation.need_no_input,
     )
 
 
-def _forces_in_words(ask: Ask) -> bool:
+def forces_in_words(ask: Ask) -> bool:
     is_forced = ask.prompt.choice.mode in (ToolMode.ANY, ToolMode.NAMED)
     return is_forced and bool(Complaint.TOOL_CHOICE.found_in(ask.complaints))
 

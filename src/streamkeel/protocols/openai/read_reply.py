@@ -1,0 +1,91 @@
+"""An assistant message, as the parts that the gateway once wrote it from."""
+
+from collections.abc import Iterator
+
+from streamkeel.core import marks
+from streamkeel.core.failure import HttpError, Json
+from streamkeel.core.prompt import Message, Part, Role, Text, Thought, ToolCall
+from streamkeel.protocols import json_body
+from streamkeel.protocols.openai import keepsakes
+from streamkeel.protocols.openai.keepsakes import Keepsake
+from streamkeel.protocols.openai.read_content import parts_of
+from streamkeel.protocols.openai.reasoning import PROVIDERS_OWN, REASONING_FIELDS
+from streamkeel.protocols.openai.request_shapes import ChatMessage, ReplayedCall
+
+_SEAM = marks.SEAM + "\n\n"
+
+
+class ReplyReader:
+    """Reads a history's replies, and counts the memory of the JSON in their calls."""
+
+    def __init__(self, room: int) -> None:
+        self.size = 0
+        self._room = room
+
+    def message(self, fields: ChatMessage, given: Json, where: str) -> Message:
+        said = parts_of(fields.content or fields.refusal, f"{where}.content")
+        calls = fields.tool_calls or []
+        kept = [thought for call in calls for thought in keepsakes.in_id(call.id)]
+        in_details = keepsakes.in_details(given.get("reasoning_details"))
+        parts: list[Part] = []
+        is_ours = bool(kept) or in_details is not None
+        if not is_ours:
+            parts += _providers_own(given)
+        for part in _in_their_places([*kept, *(in_details or ())], said):
+            parts += _split_at_seams(part)
+        for call, as_given in zip(calls, given.get("tool_calls") or (), strict=True):
+            call_id, name = keepsakes.bare_id(call.id), call.function.name
+            parts.append(ToolCall(call_id, name, self._arguments(call), as_given))
+        return Message(parts, given, edited=is_ours, role=Role.MODEL)
+
+    def _arguments(self, call: ReplayedCall) -> Json:
+        """A model may once have written bad JSON, which must not fail later turns."""
+        given = call.function.arguments
+        if isinstance(given, dict):
+            return given
+        if not given or given.isspace():
+            return {}
+        try:
+            value, size = json_body.decode(given.encode(), self._room - self.size)
+        except HttpError:
+            return {"invalid_json": given}
+        self.size += size
+        if isinstance(value, dict):
+            return value
+        return {} if value is None else {"value": value}
+
+
+def _providers_own(given: Json) -> Iterator[Thought]:
+    fields = {name: given[name] for name in REASONING_FIELDS if given.get(name)}
+    if fields:
+        yield Thought("", PROVIDERS_OWN, fields)
+
+
+def _in_their_places(kept: list[Keepsake], said: list[Part]) -> Iterator[Part]:
+    """Each thought stands where it stood in the text."""
+    waiting = sorted(kept, key=lambda thought: thought.at)[::-1]
+    passed = 0  # the characters of the earlier parts
+    for part in said:
+        text = part.text if isinstance(part, Text) else ""
+        start = 0
+        while waiting and waiting[-1].at < passed + len(text):
+            thought = waiting.pop()
+            end = max(thought.at - passed, start)
+            if end > start:
+                yield Text(text[start:end])
+            yield Thought(thought.text, thought.signature)
+            start = end
+        yield Text(text[start:]) if start else part
+        passed += len(text)
+    for thought in reversed(waiting):
+        yield Thought(thought.text, thought.signature)
+
+
+def _split_at_seams(part: Part) -> list[Part]:
+    """A seam ended a block, and a client has joined the blocks."""
+    if not isinstance(part, Text) or _SEAM not in part.text:
+        return [part]
+    abandoned, _, rest = part.text.rpartition("\n" + _SEAM)
+    if not abandoned:
+        return [part]
+    return [Text(f"{abandoned}\n{_SEAM}"), Text(rest)]
