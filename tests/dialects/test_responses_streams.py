@@ -11,7 +11,7 @@ from plays import NO_RECOVERY, says
 from rig.asks import ask_for, prompt_of, target_for
 from streamkeel.core import marks
 from streamkeel.core.events import CutCall, Finished, Stop, Thinking, WholeCall
-from streamkeel.core.failure import Failure
+from streamkeel.core.failure import Cause, Failure
 from streamkeel.lab import responses_frames as write
 from streamkeel.lab.client import question
 from streamkeel.lab.frames import Call, Think, responses_events
@@ -356,3 +356,25 @@ def test_a_recording_that_is_cut_at_any_frame_is_mended_or_ends_at_a_call(
                     where
                 )
                 assert got.seen.stop_reason == whole.seen.stop_reason, where
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"type": "a\nb"},
+        {"type": None},
+        write.event("output_item.done", item={"type": {}}),
+        write.event("output_text.delta", delta=5),
+        write.event("output_text.delta"),
+        write.event("completed", response={"output": [{"content": []}]}),
+    ],
+)
+def test_an_event_of_the_wrong_shape_is_a_failure(odd):
+    *_, last = decoded([b"data: %b\n\n" % json.dumps(odd).encode()])
+    assert last.cause is Cause.MALFORMED
+
+
+def test_a_message_that_comes_again_is_not_said_twice():
+    sent = [{**event, "output_index": 0} for event in write.message(["So."], "")]
+    events = decoded(map(write.frame, unlisted([*sent, sent[-1], *sent, {}])))
+    assert gist(events) == ("So.", [])

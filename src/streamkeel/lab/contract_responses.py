@@ -29,13 +29,15 @@ class _Messages:
         self._closed.update(self._texts)
 
     def read(self, kind: str, event: Json, in_step: bool) -> None:
-        index = str(event.get("output_index"))
+        index = event.get("output_index")
+        if not isinstance(index, int):
+            index = next(reversed(self._texts), None)
         if kind in ("output_text.delta", "refusal.delta"):
             self._texts.setdefault(index, "")
             if not in_step:
                 self._closed.add(index)
             if index not in self._closed:
-                self._texts[index] += _string(event.get("delta"))
+                self._state(index, self._texts[index] + _string(event.get("delta")))
         elif kind in ("output_text.done", "refusal.done"):
             parts = self._stated.setdefault(index, [])
             if (event.get("content_index") or 0) == len(parts):
@@ -48,7 +50,11 @@ class _Messages:
                 self._state(index, _text_of(event["item"]))
 
     def _state(self, index: object, whole: str) -> None:
-        self._texts[index] = _extended(self._texts.get(index, ""), whole)
+        old = self._texts.setdefault(index, "")
+        new = _extended(old, whole)
+        if new != old and index != next(reversed(self._texts)):
+            raise _Contradiction  # a later message has begun
+        self._texts[index] = new
 
 
 def read_responses(events: Iterable[Json | None]) -> tuple[str, bool]:
@@ -61,7 +67,7 @@ def read_responses(events: Iterable[Json | None]) -> tuple[str, bool]:
             in_step = _is_in_step(numbers, event.get("sequence_number"))
             if not in_step:
                 messages.lose_the_thread()
-            kind = _string(event.get("type")).removeprefix("response.")
+            kind = _string(event.get("type")).partition("response.")[2]
             if kind in _LAST_EVENTS:
                 return _ending(kind, event.get("response"), messages.text)
             messages.read(kind, event, in_step)

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from msgspec import structs
+from msgspec import convert, structs
 
 from streamkeel.core import marks
 from streamkeel.core.dialect import Ask, Outbound
@@ -29,7 +29,7 @@ from streamkeel.protocols.responses.outputs import (
     text_of,
 )
 from streamkeel.protocols.responses.roster import Roster
-from streamkeel.protocols.responses.shapes import StreamEvent
+from streamkeel.protocols.responses.shapes import AnyItem, StreamEvent
 from streamkeel.protocols.responses.spelling import rest_of
 from streamkeel.protocols.translation.conversation import as_json
 
@@ -175,6 +175,7 @@ class Assembler(FrameDecoder):
 
     def _settle(self, final: list[Json]) -> None:
         """The last event lists the items. It adds what the stream left out."""
+        convert(final, list[AnyItem])
         had_begun = bool(self._roster.outputs)
         for output, item in self._roster.paired_with(final):
             if output is None:

@@ -18,7 +18,13 @@ from streamkeel.protocols.errors.judge import classify
 from streamkeel.protocols.responses import reading
 from streamkeel.protocols.responses.assembly import Assembler
 from streamkeel.protocols.responses.outputs import MessageOutput, OutputItem
-from streamkeel.protocols.responses.shapes import ENDINGS, ResponseState, StreamEvent
+from streamkeel.protocols.responses.shapes import (
+    ENDINGS,
+    AnyItem,
+    ResponseState,
+    StreamEvent,
+    UnknownEvent,
+)
 
 # What comes in pieces, and the kind of item that holds it.
 _HOLDERS = {
@@ -104,11 +110,8 @@ class ResponsesDecoder(Assembler):
         self._handle(frame)
 
     def _handle(self, frame: Json) -> None:
-        name = frame.get("type")
-        if not isinstance(name, str):
-            raise Failure(Cause.MALFORMED)
         try:
-            self._dispatch(name, frame)
+            self._dispatch(msgspec.convert(frame.get("type"), str), frame)
         except msgspec.ValidationError:
             raise Failure(Cause.MALFORMED) from None
 
@@ -160,6 +163,7 @@ class ResponsesDecoder(Assembler):
         item, index = event.item, event.output_index
         if not item:
             return
+        msgspec.convert(item, AnyItem)
         output = self._roster.stated(item, index, begins=not is_done)
         if output is None:
             output = self._begin(item, index)
@@ -169,8 +173,7 @@ class ResponsesDecoder(Assembler):
             self._end(output, item)
 
     def _pass_on(self, name: str, frame: Json) -> None:
-        index = frame.get("output_index")
-        output = self._roster.at(index) if isinstance(index, int) else None
+        output = self._roster.at(msgspec.convert(frame, UnknownEvent).output_index)
         if name == "response.output_text.annotation.added":
             if isinstance(self._roster.latest, MessageOutput):
                 self._events.append(Detail(Channel.TEXT, frame, cites=True))
@@ -194,5 +197,4 @@ class ResponsesDecoder(Assembler):
                 findings = reading.findings_in(outputs)
                 self._events += findings.report(self._request_id, self._expected)
         self._stop_seen = True
-        extras = {name: value for name, value in response.items() if name != "output"}
-        self._events.append(Finished(stop, extras))
+        self._events.append(Finished(stop, reading.ending_of(response, stop)))

@@ -62,6 +62,16 @@ def stop_of(state: ResponseState, event_status: str) -> Stop:
     return _INCOMPLETE.get(reason, Stop.OTHER)
 
 
+def ending_of(response: Json, stop: Stop) -> Json:
+    """The response without its items. One that stops early always says why."""
+    ending = {name: value for name, value in response.items() if name != "output"}
+    if stop is Stop.LIMIT:
+        details = object_in(response, "incomplete_details")
+        reason = details.get("reason") or "max_output_tokens"
+        ending["incomplete_details"] = {**details, "reason": reason}
+    return ending
+
+
 def findings_in(outputs: list[OutputItem]) -> Findings:
     """The pages that the answer cites come first, and they alone have titles."""
     queries: list[str] = []

@@ -5,7 +5,7 @@ item a new id in each event.
 """
 
 from streamkeel.core.failure import Json
-from streamkeel.protocols.responses.outputs import OutputItem, string_in
+from streamkeel.protocols.responses.outputs import OutputItem, string_in, text_of
 
 
 class Roster:
@@ -14,7 +14,9 @@ class Roster:
     def __init__(self) -> None:
         self.outputs: list[OutputItem] = []
         self._by_index: dict[int, OutputItem] = {}
-        self._by_name: dict[tuple[str, str], list[OutputItem]] = {}
+        self._unplaced: set[OutputItem] = set()
+        # The latest of a kind: with an id, at an index, or (under None) of all.
+        self._known: dict[tuple[str, str | int | None], OutputItem] = {}
 
     @property
     def latest(self) -> OutputItem | None:
@@ -24,10 +26,12 @@ class Roster:
 
     def enter(self, output: OutputItem, index: int | None) -> None:
         self.outputs.append(output)
-        if index is not None:
+        if index is None:
+            self._unplaced.add(output)
+        else:
             self._by_index[index] = output
-        if output.id:
-            self._by_name.setdefault((output.kind, output.id), []).append(output)
+        for label in (output.id, index, None):
+            self._known[output.kind, label] = output
 
     def at(self, index: int | None) -> OutputItem | None:
         if index is None:
@@ -38,15 +42,19 @@ class Roster:
         self, kind: str, index: int | None, item_id: str | None
     ) -> OutputItem | None:
         """The item of this kind that an event names."""
-        namesakes = self._by_name.get((kind, item_id or ""), ())
-        if index is None and namesakes:
-            return namesakes[-1]
-        found = self.latest if index is None else self.at(index)
-        if found is None or found.kind != kind:
-            return None
-        if namesakes and found.id != item_id:
-            return namesakes[-1]
-        return found
+        placed = self._known.get((kind, index))
+        if placed is None:
+            return self._without_index(kind, item_id)
+        if item_id and placed.id != item_id:
+            return self._known.get((kind, item_id), placed)
+        return placed
+
+    def _without_index(self, kind: str, item_id: str | None) -> OutputItem | None:
+        """A new index means a new item, unless an open one has been given none yet."""
+        latest = self._known.get((kind, item_id or None))
+        if latest and latest in self._unplaced and not latest.is_done:
+            return latest
+        return None
 
     def stated(
         self, item: Json, index: int | None, *, begins: bool
@@ -58,9 +66,13 @@ class Roster:
             return None
         if _share(found.item, item, "call_id") or _share(found.item, item, "id"):
             return found
-        if found.is_done:
-            return None
-        if begins and _differ(found.item, item, "id"):
+        if not found.is_done:
+            is_another = begins and _differ(found.item, item, "id")
+        elif index is None or _differ(found.item, item, "id"):
+            is_another = True
+        else:
+            is_another = not begins and _content(item) != _content(found.item)
+        if is_another:
             return None
         return found
 
@@ -90,6 +102,10 @@ class Roster:
 def _identity(item: Json) -> tuple[str, str]:
     name = string_in(item, "call_id") or string_in(item, "id") or ""
     return str(item.get("type")), name
+
+
+def _content(item: Json) -> tuple[object, ...]:
+    return text_of(item), item.get("name"), item.get("arguments"), item.get("input")
 
 
 def _differ(one: Json, other: Json, field: str) -> bool:

@@ -1,6 +1,8 @@
 """The parts of a Responses stream that we read. Servers leave out nearly any field."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from streamkeel.core.failure import Json
 
@@ -12,6 +14,22 @@ ENDINGS = {
     "response.failed": "failed",
     "response.cancelled": "cancelled",
 }
+
+
+# A client may get it as the name of a frame.
+TypeName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:-]+\Z")]
+
+
+class UnknownEvent(Struct):
+    type: TypeName
+    output_index: int | None = None
+    item_id: str | None = None
+
+
+class AnyItem(Struct):
+    type: TypeName
+    id: str | None = None
+    call_id: str | None = None
 
 
 class StreamEvent(Struct):
