@@ -74,7 +74,8 @@ class Assembler(FrameDecoder):
 
     def _begin(self, item: Json, index: int | None) -> OutputItem:
         output = output_for(item)
-        self._hold(_BYTES_PER_ITEM + len(as_json(item)))
+        self._hold(_BYTES_PER_ITEM)
+        self._hold_whole(output, as_json(item))
         self._check_text_so_far()
         self._sign(output)
         self._roster.enter(output, index)
@@ -92,11 +93,18 @@ class Assembler(FrameDecoder):
 
     def _add_piece(self, output: OutputItem, kind: str, event: StreamEvent) -> None:
         piece = event.delta or ""
+        output.size += len(piece)
         if isinstance(output, CallOutput):
             self._hold_call_piece(piece)
         else:
             self._hold(len(piece))
         self._tell(output, output.add(kind, event))
+
+    def _hold_whole(self, output: OutputItem, statement: str) -> None:
+        """Count what it adds to the pieces."""
+        more = max(len(statement) - output.size, 0)
+        output.size += more
+        self._hold(more)
 
     def _tell(self, output: OutputItem, events: list[Event]) -> None:
         """Only the latest item of a channel can still add to it."""
@@ -111,6 +119,7 @@ class Assembler(FrameDecoder):
             raise Failure(Cause.DIVERGED, "it sent its text out of order")
 
     def _end(self, output: OutputItem, item: Json) -> None:
+        self._hold_whole(output, as_json(item))
         self._tell(output, output.end(item))
         if isinstance(output, CallOutput):
             while self._held and self._held[0].is_whole:

@@ -148,6 +148,7 @@ class ResponsesDecoder(Assembler):
     def _whole_part(self, kind: str, event: StreamEvent) -> None:
         output = self._holder(kind, event)
         if not output.is_done:
+            self._hold_whole(output, event.whole_text)
             self._tell(output, output.end_part(kind, event))
 
     def _holder(self, kind: str, event: StreamEvent) -> OutputItem:

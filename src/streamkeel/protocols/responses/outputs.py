@@ -35,6 +35,7 @@ class OutputItem:
         self.item = item  # as it was last stated
         self.kind = str(item.get("type"))
         self.is_done = False
+        self.size = 0  # of what is held for it
 
     @property
     def id(self) -> str | None:
@@ -113,6 +114,7 @@ class ReasoningOutput(OutputItem):
         super().__init__({**item, "encrypted_content": None})
         self._shown: ThinkingField | None = None
         self._pieces: list[str] = []
+        self._length = 0  # of those pieces, which make the latest part
         self._part = 0
         self._parts_shown: set[int] = set()
 
@@ -146,10 +148,9 @@ class ReasoningOutput(OutputItem):
         return Memo(item, self._shown)
 
     def _show_whole(self, field: ThinkingField, index: int, text: str) -> list[Event]:
-        if index == self._part:
-            said = "".join(self._pieces)
-            if text.startswith(said):
-                return self._show(field, index, text[len(said) :])
+        if index == self._part and len(text) > self._length:
+            if text.startswith("".join(self._pieces)):
+                return self._show(field, index, text[self._length :])
         if index in self._parts_shown:
             return []
         return self._show(field, index, text)
@@ -160,11 +161,13 @@ class ReasoningOutput(OutputItem):
         gap = ""
         if index != self._part:
             self._pieces.clear()
+            self._length = 0
             if self._shown:
                 gap = _BETWEEN_THOUGHTS
         self._shown, self._part = field, index
         self._parts_shown.add(index)
         self._pieces.append(text)
+        self._length += len(text)
         return [Thinking(gap + text)]
 
 
@@ -174,6 +177,7 @@ class CallOutput(OutputItem):
     def __init__(self, item: Json) -> None:
         super().__init__(item)
         self.stated = msgspec.convert(item, CallItem)
+        self.is_whole = False
         self._spelling = Spelling()
         self._whole = ""  # nothing was passed on, so this counts before the pieces
 
@@ -196,10 +200,9 @@ class CallOutput(OutputItem):
             return as_json({"input": text})
         return text
 
-    @property
-    def is_whole(self) -> bool:
+    def _has_ended_whole(self) -> bool:
         """Beyond doubt. A call with no input may be one that the limit cut."""
-        if self.is_cut or self.in_doubt or not (self.is_done and self.name):
+        if self.is_cut or self.in_doubt or not self.name:
             return False
         if self._is_custom:  # only its status can show that a text is whole
             return self.item.get("status") == "completed"
@@ -234,11 +237,12 @@ class CallOutput(OutputItem):
         self._state(_input_of(msgspec.convert(item, CallItem)))
         super().end({name: value for name, value in item.items() if value != ""})
         self.stated = msgspec.convert(self.item, CallItem)
+        self.is_whole = self._has_ended_whole()
         return []
 
     def _state(self, text: str) -> None:
         """Some servers state an empty input for one that they sent in pieces."""
-        is_stand_in = text == "{}" and (self._whole or self._spelling.text)
+        is_stand_in = text == "{}" and (self._whole or self._spelling.has_pieces)
         if text and not is_stand_in:
             self._whole = text
 

@@ -34,8 +34,12 @@ class Spelling:
     def text(self) -> str:
         return "".join([*self._parts, *self._pieces])
 
+    @property
+    def has_pieces(self) -> bool:
+        return bool(self._pieces)
+
     def add(self, piece: str) -> str:
-        if self.in_doubt:
+        if self.in_doubt or not piece:
             return ""
         self._pieces.append(piece)
         return piece
