@@ -18,13 +18,12 @@ from streamkeel.core.events import (
 from streamkeel.core.failure import Cause, Failure, Json
 from streamkeel.protocols.arguments import Repeats, as_object
 from streamkeel.protocols.decoding import FrameDecoder
+from streamkeel.protocols.responses.call_output import CallOutput, is_clients_call
 from streamkeel.protocols.responses.memo import Memo
 from streamkeel.protocols.responses.outputs import (
-    CallOutput,
     MessageOutput,
     OutputItem,
     ReasoningOutput,
-    output_for,
     string_in,
     text_of,
 )
@@ -73,7 +72,7 @@ class Assembler(FrameDecoder):
             self._message.doubt()  # again, if the end of a part had settled it
 
     def _begin(self, item: Json, index: int | None) -> OutputItem:
-        output = output_for(item)
+        output = _output_for(item)
         self._hold(_BYTES_PER_ITEM)
         self._hold_whole(output, as_json(item))
         self._check_text_so_far()
@@ -232,3 +231,13 @@ class Assembler(FrameDecoder):
             is_empty = as_object(output.arguments or "{}") == "{}"
             if output.is_whole or (went_on and needs_nothing and is_empty):
                 self._deliver(output)
+
+
+def _output_for(item: Json) -> OutputItem:
+    if is_clients_call(item):
+        return CallOutput(item)
+    if item["type"] == "message":
+        return MessageOutput(item)
+    if item["type"] == "reasoning":
+        return ReasoningOutput(item)
+    return OutputItem(item)

@@ -5,26 +5,20 @@ The methods return the events for the client. The decoder sees to their order.
 
 import msgspec
 
-from streamkeel.core.events import Channel, CutCall, Detail, Event, Thinking
+from streamkeel.core.events import Channel, Detail, Event, Thinking
 from streamkeel.core.failure import Json
-from streamkeel.protocols.arguments import as_object
-from streamkeel.protocols.cut_calls import beyond_doubt
 from streamkeel.protocols.responses.memo import Memo, ThinkingField
-from streamkeel.protocols.responses.names import flat_name
 from streamkeel.protocols.responses.shapes import (
-    CallItem,
     MessageItem,
     ReasoningItem,
     StreamEvent,
 )
 from streamkeel.protocols.responses.spelling import Spelling
-from streamkeel.protocols.translation.conversation import as_json
 
 _REFUSAL_BEGINS = {
     "type": "response.content_part.added",
     "part": {"type": "refusal", "refusal": ""},
 }
-_TOOL_SEARCH = "tool_search_call"
 _BETWEEN_THOUGHTS = "\n\n"
 
 
@@ -171,96 +165,6 @@ class ReasoningOutput(OutputItem):
         return [Thinking(gap + text)]
 
 
-class CallOutput(OutputItem):
-    """A call of a function, or of a custom tool, whose input is any text."""
-
-    def __init__(self, item: Json) -> None:
-        super().__init__(item)
-        self.stated = msgspec.convert(item, CallItem)
-        self.is_whole = False
-        self._spelling = Spelling()
-        self._whole = ""  # nothing was passed on, so this counts before the pieces
-
-    @property
-    def name(self) -> str:
-        if self.kind == _TOOL_SEARCH:
-            return "tool_search"
-        if not self.stated.name:
-            return ""
-        return flat_name(self.stated.namespace, self.stated.name)
-
-    @property
-    def in_doubt(self) -> bool:
-        return self._spelling.in_doubt and not self._whole
-
-    @property
-    def arguments(self) -> str:
-        text = self._whole or self._spelling.text or _input_of(self.stated)
-        if self._is_custom:
-            return as_json({"input": text})
-        return text
-
-    def _has_ended_whole(self) -> bool:
-        """Beyond doubt. A call with no input may be one that the limit cut."""
-        if self.is_cut or self.in_doubt or not self.name:
-            return False
-        if self._is_custom:  # only its status can show that a text is whole
-            return self.item.get("status") == "completed"
-        return as_object(self.arguments) not in (None, "{}")
-
-    @property
-    def _is_custom(self) -> bool:
-        return self.kind == "custom_tool_call"
-
-    def so_far(self) -> CutCall | None:
-        arguments = self.arguments
-        if self._is_custom:
-            arguments = arguments.removesuffix('"}')
-        return beyond_doubt(CutCall(self.name, arguments))
-
-    def introduce(self, item: Json) -> None:
-        self.stated = msgspec.convert(item, CallItem)
-        self.item = item
-
-    def doubt(self) -> None:
-        self._spelling.in_doubt = True
-
-    def add(self, kind: str, event: StreamEvent) -> list[Event]:
-        self._spelling.add(event.delta or "")
-        return []
-
-    def end_part(self, kind: str, event: StreamEvent) -> list[Event]:
-        self._state(event.whole_text)
-        return []
-
-    def end(self, item: Json) -> list[Event]:
-        self._state(_input_of(msgspec.convert(item, CallItem)))
-        super().end({name: value for name, value in item.items() if value != ""})
-        self.stated = msgspec.convert(self.item, CallItem)
-        self.is_whole = self._has_ended_whole()
-        return []
-
-    def _state(self, text: str) -> None:
-        """Some servers state an empty input for one that they sent in pieces."""
-        is_stand_in = text == "{}" and (self._whole or self._spelling.has_pieces)
-        if text and not is_stand_in:
-            self._whole = text
-
-
-_KINDS: dict[str, type[OutputItem]] = {
-    "message": MessageOutput,
-    "reasoning": ReasoningOutput,
-    "function_call": CallOutput,
-    "custom_tool_call": CallOutput,
-}
-
-
-def output_for(item: Json) -> OutputItem:
-    if item.get("type") == _TOOL_SEARCH and item.get("execution") == "client":
-        return CallOutput(item)
-    return _KINDS.get(str(item.get("type")), OutputItem)(item)
-
-
 def text_of(item: Json) -> str:
     """What a whole item adds to the answer."""
     if item.get("type") != "message":
@@ -279,12 +183,6 @@ def _field_of(kind: str) -> ThinkingField:
     if kind == "reasoning_summary_text":
         return "summary"
     return "content"
-
-
-def _input_of(call: CallItem) -> str:
-    if isinstance(call.arguments, dict):
-        return as_json(call.arguments)
-    return call.arguments or call.input or ""
 
 
 def _has_news(done: Json, added: Json) -> bool:
