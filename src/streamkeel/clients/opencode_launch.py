@@ -33,7 +33,9 @@ def prepare(launch: Launch, doorway: Doorway) -> Launch:
     if position is None:
         return launch
     env = launch.env
-    arguments = list(takewhile(lambda word: word != "--", launch.command[position + 1 :]))
+    arguments = list(
+        takewhile(lambda word: word != "--", launch.command[position + 1 :])
+    )
     _refuse_another_server(arguments)
     content = _content(env)
     folder = Path(_option(arguments, "--dir") or ".").absolute()
