@@ -159,11 +159,12 @@ async def test_calls_that_share_an_id_get_one_each(autojump_clock):
     assert calls[0]["id"] == "call_1" != calls[1]["id"]
 
 
-async def test_reasoning_that_a_cut_tore_never_goes_back(autojump_clock):
+@pytest.mark.parametrize("lost", [{}, {"reasoning_details": None}])
+async def test_reasoning_that_a_cut_tore_never_goes_back(autojump_clock, lost):
     plays = Play(rich_reply()[:2], "reset"), streams(*rich_reply())
     async with same_model(*plays) as rig:
         message = message_of(await chat(rig, stream=False))
-        await chat(rig, user("Hi."), message, result("call_0"))
+        await chat(rig, user("Hi."), {**message, **lost}, result("call_0"))
 
     assert message["reasoning_details"]
     assert not {"reasoning", "reasoning_details"} & sent(rig)["messages"][1].keys()

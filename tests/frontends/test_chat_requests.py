@@ -101,7 +101,11 @@ async def test_images_and_files(autojump_clock):
         ({"tool_choice": "none"}, {"type": "none"}, "read write"),
         ({"tool_choice": NAMED}, {"type": "tool", "name": "read"}, "read write"),
         ({"tool_choice": ALLOWED}, {}, "read"),
-        ({"parallel_tool_calls": False}, {"disable_parallel_tool_use": True}, "read write"),
+        (
+            {"parallel_tool_calls": False},
+            {"disable_parallel_tool_use": True},
+            "read write",
+        ),
     ],
 )
 async def test_the_choice_of_tool(autojump_clock, fields, choice, names):
@@ -117,9 +121,17 @@ async def test_the_choice_of_tool(autojump_clock, fields, choice, names):
     [
         ({}, 65_536, {"includeThoughts": True}),
         ({"max_tokens": -1}, 65_536, {"includeThoughts": True}),
-        ({"max_tokens": 5000, "reasoning_effort": "none"}, 5000, {"thinkingLevel": "LOW"}),
         (
-            {"max_tokens": 9, "max_completion_tokens": 6000, "reasoning_effort": "high"},
+            {"max_tokens": 5000, "reasoning_effort": "none"},
+            5000,
+            {"thinkingLevel": "LOW"},
+        ),
+        (
+            {
+                "max_tokens": 9,
+                "max_completion_tokens": 6000,
+                "reasoning_effort": "high",
+            },
             6000,
             {"includeThoughts": True, "thinkingLevel": "HIGH"},
         ),
@@ -186,7 +198,9 @@ async def test_what_no_upstream_can_serve_is_named(autojump_clock, fields, named
         ({"tools": [{"type": "builtin"}]}, "`builtin`"),
     ],
 )
-async def test_what_cannot_be_translated_is_named(autojump_clock, dialect, fields, named):
+async def test_what_cannot_be_translated_is_named(
+    autojump_clock, dialect, fields, named
+):
     assert named in await refusal(dialect, fields)
     assert await sent_to("openai", **fields)
 

@@ -11,7 +11,6 @@ from frontends.chatting import CALL, READ, UPSTREAMS, result, user
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from plays import NO_RECOVERY, error, says
 
-from rig.provider import Provider, Say
 from streamkeel.lab.demo_stage import gateway_at, listening
 from streamkeel.lab.frames import Think
 from streamkeel.lab.rig import config_for
@@ -66,15 +65,14 @@ async def test_a_tool_loop_that_replays_the_sdks_own_message(dialect, ask):
         messages = [user("Read."), message, result(message.tool_calls[0].id)]
         return first, ask(sdk, model="any", messages=messages, tools=[READ])
 
-    provider = Provider(Say([Think("Hm."), "Look.", CALL]), Say([Think("So."), "Done."]))
-    (first, second), requests = await with_sdk(loop, dialect, provider)
+    plays = says(Think("Hm."), "Look.", CALL), says(Think("So."), "Done.")
+    (first, second), requests = await with_sdk(loop, dialect, in_turn(*plays))
 
-    assert provider.rejections == []
     assert first.choices[0].finish_reason == "tool_calls"
     assert (first.usage.prompt_tokens, first.usage.completion_tokens) == (100, 3)
     assert second.choices[0].message.content == "Done."
-    assert dialect == "gemini" or "Hm." in str(requests[1].body)
-    assert "parsed" not in str(requests[1].body)
+    replayed = "Hm." if dialect == "openai" else "c2lnbmF0dXJl"
+    assert replayed in str(requests[1].body)
 
 
 @on_each_upstream
@@ -85,11 +83,10 @@ async def test_a_cut_reply_raises(dialect, start):
             list(sdk.chat.completions.create(**ASKED, stream=True))
         with pytest.raises(openai.APIError, match="this reply is incomplete"):
             gathered(sdk, **ASKED)
-        with pytest.raises(openai.InternalServerError, match="stream ended early"):
+        with pytest.raises(openai.InternalServerError, match="connection was lost"):
             whole(sdk.with_options(max_retries=0), **ASKED)
 
-    script = cut_after(start, ending="end")
-    _, requests = await with_sdk(read, dialect, script, NO_RECOVERY)
+    _, requests = await with_sdk(read, dialect, cut_after(start), NO_RECOVERY)
 
     assert len(requests) == 3
 

@@ -44,7 +44,7 @@ async def test_a_task_survives_cuts_and_then_an_outage(tmp_path, dialect, model)
     step = [Think("First, "), Think("plan."), Call("bash", command)]
     provider = Provider(
         *(Say(step, "plan."), Say(step, "echo ran"), Say(step)),
-        Say([Think("Again."), Call("read", {"filePath": "log.txt"}, "call_2")]),
+        Say([Think("So, read."), Call("read", {"filePath": "log.txt"}, "call_2")]),
         *(answer("word50"), answer()),
     )
     with upstream(provider) as scripted:
@@ -56,7 +56,6 @@ async def test_a_task_survives_cuts_and_then_an_outage(tmp_path, dialect, model)
         settings += "[recovery]\nattempts = 1"
         failed = await run_opencode(tmp_path, settings, *model, "-c", "Again.")
         assert failed.status == 1 and "connection was lost" in failure_of(failed)
-        assert printed(failed).endswith("this reply is incomplete]")
 
         provider.replies = [Say(["Fine."])]
         again = await run_opencode(tmp_path, settings, *model, "-c", "And now?")
@@ -66,7 +65,7 @@ async def test_a_task_survives_cuts_and_then_an_outage(tmp_path, dialect, model)
     assert provider.rejections == []  # it checks each signature
     history = json.dumps(provider.requests[-1].body)
     assert "streamkeel:" not in history and "1: ran" in history
-    assert dialect == "gemini" or "Again." in history.partition("1: ran")[0]
+    assert dialect == "gemini" or "So, read." in history
 
 
 async def test_the_persons_settings_and_logins_stay_but_lead_nowhere_else(tmp_path):

@@ -95,7 +95,7 @@ def _pointed(provider: str, launch: Launch, doorway: Doorway) -> Json:
 
 def _our_provider(theirs: Json, chosen: str, doorway: Doorway) -> Json:
     """It has the gateway's own models, and any that the person asks it for."""
-    names = list(doorway.models)
+    names = []
     for model in (chosen, str(theirs.get("small_model"))):
         provider, _, name = model.partition("/")
         if provider == PROVIDER:

@@ -10,7 +10,8 @@ from streamkeel.protocols.anthropic.shapes import checked
 from streamkeel.protocols.openai.request_shapes import ChatPart, FileField
 
 _ONLY_NATIVE = "works only on an OpenAI-compatible upstream"
-_USUAL_IMAGE = "image/jpeg"
+USUAL_IMAGE = "image/jpeg"
+_WEBP = {".webp": "image/webp"}  # older Pythons lack it
 _USUAL_FILE = "application/pdf"
 
 
@@ -31,9 +32,9 @@ def _part(given: Json, where: str) -> Part:
     if part.type == "image_url" and part.image_url:
         address = part.image_url
         url = address if isinstance(address, str) else address.url
-        return _media(url, _USUAL_IMAGE, given)
+        return media_of(url, USUAL_IMAGE, given)
     if part.type == "file" and part.file:
-        return _file(part.file, given, where)
+        return file_of(part.file, given, where)
     if part.type in ("text", "refusal", "image_url", "file"):
         raise HttpError(400, f"{where}: Object missing required field `{part.type}`")
     if part.type == "input_audio":
@@ -43,11 +44,11 @@ def _part(given: Json, where: str) -> Part:
     return Foreign(part.type, words, known=False, extras=given)
 
 
-def _file(file: FileField, given: Json, where: str) -> Part:
+def file_of(file: FileField, given: Json, where: str) -> Part:
     if not file.file_data:
         problem = f"a `file_id` {_ONLY_NATIVE}; send `file_data`"
         return Media(_USUAL_FILE, untranslatable=problem, extras=given)
-    media = _media(file.file_data, _mime_of(file.filename or "", _USUAL_FILE), given)
+    media = media_of(file.file_data, _mime_of(file.filename or "", _USUAL_FILE), given)
     media.labels = [f"File: {file.filename}"] if file.filename else []
     if not (media.data and media.mime.startswith("text/")):
         return media
@@ -58,7 +59,7 @@ def _file(file: FileField, given: Json, where: str) -> Part:
     return Document([Text(words)], given, labels=media.labels)
 
 
-def _media(source: str, usual_mime: str, given: Json) -> Media:
+def media_of(source: str, usual_mime: str, given: Json) -> Media:
     """`source` is a data URL, an address, or bare base64."""
     if source[:5].lower() == "data:":
         heading, _, data = source[5:].partition(",")
@@ -75,7 +76,7 @@ def _media(source: str, usual_mime: str, given: Json) -> Media:
 def _mime_of(name: str, usual: str) -> str:
     """By the ending of a file's name or address."""
     suffix = "." + name.rpartition(".")[2].lower()
-    mime = mimetypes.types_map.get(suffix, usual)
-    if usual == _USUAL_IMAGE and not mime.startswith("image/"):
-        return "image/webp" if suffix == ".webp" else usual
+    mime = _WEBP.get(suffix) or mimetypes.types_map.get(suffix, usual)
+    if usual == USUAL_IMAGE and not mime.startswith("image/"):
+        return usual
     return mime

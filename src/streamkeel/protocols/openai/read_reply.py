@@ -12,6 +12,7 @@ from streamkeel.protocols.openai.read_content import parts_of
 from streamkeel.protocols.openai.reasoning import PROVIDERS_OWN, REASONING_FIELDS
 from streamkeel.protocols.openai.request_shapes import ChatMessage, ReplayedCall
 
+_GOING_ON = marks.going_on(from_notes=False, effort=None).removesuffix("]")
 _SEAM = marks.SEAM + "\n\n"
 
 
@@ -28,7 +29,7 @@ class ReplyReader:
         kept = [thought for call in calls for thought in keepsakes.in_id(call.id)]
         in_details = keepsakes.in_details(given.get("reasoning_details"))
         parts: list[Part] = []
-        is_ours = bool(kept) or in_details is not None
+        is_ours = bool(kept) or in_details is not None or _was_cut_in_thinking(given)
         if not is_ours:
             parts += _providers_own(given)
         for part in _in_their_places([*kept, *(in_details or ())], said):
@@ -53,6 +54,12 @@ class ReplyReader:
         if isinstance(value, dict):
             return value
         return {} if value is None else {"value": value}
+
+
+def _was_cut_in_thinking(given: Json) -> bool:
+    """For a client that keeps the text of reasoning, and none of its details."""
+    texts = (given.get(name) for name in REASONING_FIELDS)
+    return any(isinstance(text, str) and _GOING_ON in text for text in texts)
 
 
 def _providers_own(given: Json) -> Iterator[Thought]:
