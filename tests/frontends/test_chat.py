@@ -158,6 +158,7 @@ async def test_a_long_silence_is_filled_with_comments_and_empty_deltas(autojump_
 
     times = [time for time, data in seen.chunks if b"data:" in data]
     assert gist(seen).text == "One two." and b": keepalive" in seen.body
+    assert b"reasoning" not in seen.body
     assert max(b - a for a, b in pairwise(times)) <= 33
 
 

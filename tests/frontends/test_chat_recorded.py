@@ -46,7 +46,13 @@ async def test_it_gets_the_text_and_calls_that_a_messages_client_gets(
 async def test_on_its_own_protocol_the_providers_fields_arrive(
     autojump_clock, recorded_streams
 ):
-    fields = ("signature", "system_fingerprint", "provider", "cost", "cost_in_usd_ticks")
+    fields = (
+        "signature",
+        "system_fingerprint",
+        "provider",
+        "cost",
+        "cost_in_usd_ticks",
+    )
     met = set()
     for name, data in recordings(recorded_streams, "openai"):
         async with gateway("openai", Play([data]), more=NO_RECOVERY) as rig:

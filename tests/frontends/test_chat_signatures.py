@@ -58,6 +58,15 @@ async def test_claude_gets_each_thought_exactly_and_in_its_place(
     assert len(use["id"]) < 40
 
 
+async def test_thinking_between_two_calls_stays_between_them(autojump_clock):
+    items = Think("One."), CALL, Think("Two."), Call("read", {}, "call_2")
+    async with gateway("anthropic", says(*items)) as rig:
+        await loop(rig)
+
+    blocks = sent(rig)["messages"][1]["content"]
+    assert [block.get("thinking") for block in blocks] == ["One.", None, "Two.", None]
+
+
 async def test_openai_gets_its_encrypted_reasoning_back(autojump_clock):
     async with gateway("responses", says(Think("Hm."), CALL)) as rig:
         await loop(rig)

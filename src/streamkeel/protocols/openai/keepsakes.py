@@ -27,6 +27,7 @@ class Keepsake(Struct, array_like=True):
     at: int  # the characters of the reply's text that came before it
     text: str
     signature: str
+    calls: int = 0  # that came before it
 
 
 def id_with(call_id: str, keepsakes: list[Keepsake]) -> str | None:

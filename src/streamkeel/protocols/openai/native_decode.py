@@ -27,6 +27,7 @@ _OF_A_CHUNK = {"id", "created", "model", "object", "choices", "usage", "obfuscat
 _OF_A_CHOICE = {"index", "delta", "message", "finish_reason", "usage"}
 _OF_A_DELTA = {"role", *Delta.__struct_fields__} - {"reasoning_details"}
 _OF_A_CALL = {"index", "id", "type", "function"}
+_NOTHING: tuple[object, ...] = (None, "", [], {})
 _THINKING_FIELDS = ("reasoning_content", "reasoning")
 
 
@@ -95,9 +96,10 @@ class NativeChatDecoder(OpenAIDecoder):
     def _keep_the_rest(self, chunk: Json) -> None:
         choice: Json = (chunk.get("choices") or [{}])[0]
         delta = object_in(choice, "delta")
-        unknown = _without(chunk, _OF_A_CHUNK)
-        news = {k: v for k, v in unknown.items() if self._known.get(k) != v}
-        self._known.update(news)
+        news = _without(chunk, _OF_A_CHUNK)
+        if news:
+            news = {k: v for k, v in news.items() if self._known.get(k) != v}
+            self._known.update(news)
         piece = {
             "chunk": news,
             "choice": _without(choice, _OF_A_CHOICE),
@@ -168,8 +170,10 @@ class NativeChatDecoder(OpenAIDecoder):
 
 def _without(fields: Json, known: set[str]) -> Json:
     """Nor those that say nothing."""
+    if known.issuperset(fields):
+        return {}
     return {
         name: value
         for name, value in fields.items()
-        if name not in known and value not in (None, "", [], {})
+        if name not in known and value not in _NOTHING
     }

@@ -1,5 +1,6 @@
 """An assistant message, as the parts that the gateway once wrote it from."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from streamkeel.core import marks
@@ -17,7 +18,7 @@ _SEAM = marks.SEAM + "\n\n"
 
 
 class ReplyReader:
-    """Reads a history's replies, and counts the memory of the JSON in their calls."""
+    """Reads a history's replies, and counts the memory of what it unpacks."""
 
     def __init__(self, room: int) -> None:
         self.size = 0
@@ -28,16 +29,24 @@ class ReplyReader:
         calls = fields.tool_calls or []
         kept = [thought for call in calls for thought in keepsakes.in_id(call.id)]
         in_details = keepsakes.in_details(given.get("reasoning_details"))
-        parts: list[Part] = []
+        kept += in_details or ()
+        self.size += sum(len(each.text) + len(each.signature) for each in kept)
         is_ours = bool(kept) or in_details is not None or _was_cut_in_thinking(given)
-        if not is_ours:
-            parts += _providers_own(given)
-        for part in _in_their_places([*kept, *(in_details or ())], said):
+        parts: list[Part] = [] if is_ours else list(_providers_own(given))
+
+        after_calls: dict[int, list[Keepsake]] = defaultdict(list)
+        for thought in kept:
+            after_calls[thought.calls].append(thought)
+        for part in _in_their_places(after_calls[0], said):
             parts += _split_at_seams(part)
-        for call, as_given in zip(calls, given.get("tool_calls") or (), strict=True):
-            call_id, name = keepsakes.bare_id(call.id), call.function.name
-            parts.append(ToolCall(call_id, name, self._arguments(call), as_given))
+        for index, call in enumerate(calls):
+            parts.append(self._call(call, given["tool_calls"][index]))
+            parts += (Thought(t.text, t.signature) for t in after_calls[index + 1])
         return Message(parts, given, edited=is_ours, role=Role.MODEL)
+
+    def _call(self, call: ReplayedCall, given: Json) -> ToolCall:
+        call_id = keepsakes.bare_id(call.id)
+        return ToolCall(call_id, call.function.name, self._arguments(call), given)
 
     def _arguments(self, call: ReplayedCall) -> Json:
         """A model may once have written bad JSON, which must not fail later turns."""

@@ -100,7 +100,7 @@ class ChatWriter(ABC):
             # They are torn, or were signed against a prompt that the client never saw.
             self._voids_details |= self._details > 0
         elif signature and signature != PROVIDERS_OWN:
-            self._kept.append(Keepsake(self._length, thinking, signature))
+            self._kept.append(Keepsake(self._length, thinking, signature, self._calls))
 
     def whole(self, block: Whole) -> None:
         if isinstance(block, WholeCall):

@@ -43,6 +43,8 @@ class ChunkWriter(ChatWriter):
         self._chunk({**piece.get("chunk", {}), "choices": [choice]})
 
     def _write_words(self, words: str) -> None:
+        if not words:  # a pulse, which must add no field to what the client replays
+            return self._write({"delta": {"content": ""}})
         value = encode(words)
         fields = [b'"%b":%b' % (field.encode(), value) for field in self._fields]
         self._frames.append(_WORDS % (self._opening, b",".join(fields)))
