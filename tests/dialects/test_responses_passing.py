@@ -111,3 +111,10 @@ def test_json_with_no_schema_is_asked_for_as_any_json():
     _, requests = passed(error(400, "Bad."), says("{}"), text=wanted)
     assert requests[1].body["text"] == wanted
     assert "JSON" in requests[1].body["input"][0]["content"]
+
+
+def test_a_built_in_call_is_given_once_though_the_reply_is_cut_after_it():
+    patch = {"type": "apply_patch_call", "id": "ap_1", "call_id": "c1"}
+    whole = reply(write.whole_item(patch))
+    output, requests = passed(Play(whole.steps[:-1], "reset"), whole)
+    assert ([item["call_id"] for item in output], len(requests)) == (["c1"], 2)

@@ -18,7 +18,11 @@ from streamkeel.core.events import (
 from streamkeel.core.failure import Cause, Failure, Json
 from streamkeel.protocols.arguments import Repeats, as_object
 from streamkeel.protocols.decoding import FrameDecoder
-from streamkeel.protocols.responses.call_output import CallOutput, is_clients_call
+from streamkeel.protocols.responses.call_output import (
+    CallOutput,
+    is_built_in_call,
+    is_clients_call,
+)
 from streamkeel.protocols.responses.memo import Memo
 from streamkeel.protocols.responses.outputs import (
     MessageOutput,
@@ -52,6 +56,8 @@ class Assembler(FrameDecoder):
         self._unsigned: ReasoningOutput | None = None
         self._message: MessageOutput | None = None  # the latest
         self._held: deque[CallOutput] = deque()
+        # These wait for the end: after one, a cut would have the client ask again.
+        self._built_in_calls: list[Sealed] = []
         self._repeats = Repeats()
         self._has_called = False
 
@@ -123,7 +129,7 @@ class Assembler(FrameDecoder):
         if isinstance(output, CallOutput):
             while self._held and self._held[0].is_whole:
                 self._deliver(self._held.popleft())
-            self._in_call = bool(self._held)
+            self._in_call = bool(self._held or self._built_in_calls)
         elif output is self._message:
             self._text_ended = not (output.is_cut or self._is_text_in_doubt())
         elif type(output) is OutputItem and not output.is_cut:
@@ -133,7 +139,12 @@ class Assembler(FrameDecoder):
         is_look_up = output.kind in _LOOK_UPS
         is_call = output.kind.endswith("_call") and not is_look_up
         self._has_called |= is_call
-        self._events.append(Sealed({"item": output.item}, is_look_up, is_call))
+        sealed = Sealed({"item": output.item}, is_look_up, is_call)
+        if is_built_in_call(output.item):
+            self._built_in_calls.append(sealed)
+            self._begin_call()
+        else:
+            self._events.append(sealed)
 
     def _is_text_in_doubt(self) -> bool:
         return self._message is not None and self._message.spelling.in_doubt
@@ -210,6 +221,7 @@ class Assembler(FrameDecoder):
                 self._deliver(self._held.popleft())
         else:
             self._deliver_all_but_the_cut_call()
+        self._events += self._built_in_calls
         self._in_call = False
         if stop is not Stop.END:
             return stop

@@ -6,6 +6,7 @@ from streamkeel.core.events import CutCall, Event
 from streamkeel.core.failure import Json
 from streamkeel.protocols.arguments import as_object
 from streamkeel.protocols.cut_calls import beyond_doubt
+from streamkeel.protocols.decoding import object_in
 from streamkeel.protocols.responses.names import flat_name
 from streamkeel.protocols.responses.outputs import OutputItem
 from streamkeel.protocols.responses.shapes import CallItem, StreamEvent
@@ -19,6 +20,15 @@ def is_clients_call(item: Json) -> bool:
     if item.get("type") == _TOOL_SEARCH:
         return item.get("execution") == "client"
     return item.get("type") in ("function_call", "custom_tool_call")
+
+
+def is_built_in_call(item: Json) -> bool:
+    """Of one of the provider's own tools, which runs on the client's machine."""
+    if item.get("type") == "shell_call":
+        return "container" not in str(object_in(item, "environment").get("type"))
+    if item.get("type") == _TOOL_SEARCH:
+        return item.get("execution") != "server"
+    return item.get("type") in ("apply_patch_call", "local_shell_call", "computer_call")
 
 
 class CallOutput(OutputItem):
