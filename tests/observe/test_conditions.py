@@ -38,6 +38,7 @@ async def condition(rig, upstream="only"):
         for family in text_string_to_metric_families(metrics.body.decode())
         for sample in family.samples
         if sample.labels.get("upstream") == upstream
+        and family.name != "streamkeel_keys"
     }
     assert [state for (_, state), on in samples.items() if state and on] == [
         card["state"]

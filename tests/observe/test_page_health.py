@@ -18,7 +18,7 @@ from streamkeel.lab.upstream import in_turn
 
 pytestmark = pytest.mark.system
 QUICK = answer(pace=0)
-STATES = ".upstream .badge"
+STATES = ".upstream > div .badge"
 
 
 @pytest.fixture

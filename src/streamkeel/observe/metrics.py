@@ -4,7 +4,7 @@ prometheus-client is large, so the first scrape imports this.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import get_args
 
@@ -24,6 +24,8 @@ from streamkeel.observe.monitor import Monitor
 from streamkeel.observe.summary import PHRASES, TOKEN_FIELDS, upstream_of
 from streamkeel.observe.totals import Histogram
 from streamkeel.observe.trace import Outcome
+from streamkeel.providers import key_pool
+from streamkeel.providers.base import Provider
 from streamkeel.routing.health import Health
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
@@ -31,10 +33,10 @@ _Series = Iterable[tuple[tuple[str, ...], int]]  # label values, and a value
 
 
 def render(
-    monitor: Monitor, health: Health, upstreams: Iterable[str], now: float
+    monitor: Monitor, health: Health, providers: Mapping[str, Provider], now: float
 ) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Collector(monitor, health, list(upstreams), now))
+    registry.register(_Collector(monitor, health, providers, now))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
@@ -43,11 +45,20 @@ class _Collector(Collector):
     """One scrape: the monitor's plain numbers, as Prometheus' metric families."""
 
     def __init__(
-        self, monitor: Monitor, health: Health, upstreams: list[str], now: float
+        self,
+        monitor: Monitor,
+        health: Health,
+        providers: Mapping[str, Provider],
+        now: float,
     ) -> None:
         self._monitor = monitor
-        self._upstreams = upstreams
-        self._conditions = monitor.conditions.of(upstreams, monitor.live.values(), now)
+        self._upstreams = list(providers)
+        self._keys = Counter(
+            (name, key.state)
+            for name, provider in providers.items()
+            for key in provider.key_states(now)
+        )
+        self._conditions = monitor.conditions.of(providers, monitor.live.values(), now)
         self._cooling = Counter(
             upstream_of(target)
             for target, cooldown in health.cooldowns.items()
@@ -143,6 +154,16 @@ class _Collector(Collector):
                 ((name, state), int(state is condition.state))
                 for name, condition in conditions
                 for state in UpstreamState
+            ],
+        )
+        yield _gauge(
+            "keys",
+            "Upstream keys in each state.",
+            ["upstream", "state"],
+            [
+                ((name, state), self._keys[name, state])
+                for name in self._upstreams
+                for state in get_args(key_pool.Condition)
             ],
         )
 

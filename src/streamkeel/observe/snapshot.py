@@ -1,33 +1,33 @@
 """All that the status page shows, as one JSON document of bounded size."""
 
 import time
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter
 from itertools import islice
 from math import inf
 
 import msgspec
 import trio
 
-from streamkeel.core.attempt import Record
 from streamkeel.core.failure import Json
 from streamkeel.observe.conditions import Condition, Finding
 from streamkeel.observe.monitor import Monitor
+from streamkeel.observe.rows import row_of
 from streamkeel.observe.summary import (
     LONGEST_NAME,
     PHRASES,
     TOKEN_FIELDS,
-    summarize,
     upstream_of,
 )
 from streamkeel.observe.trace import SILENCE, Trace
 from streamkeel.providers.base import Provider
+from streamkeel.providers.key_pool import KeyState
 from streamkeel.routing.config import Config
 from streamkeel.routing.health import Health
 
 LIVE_ROWS = 30
 RECENT_ROWS = 30
 FAULT_ROWS = 5  # of each upstream
+KEY_ROWS = 10  # likewise
 FRESH_SECONDS = 0.5
 
 
@@ -67,8 +67,8 @@ class Snapshots:
                 self._upstream(provider, conditions[name], open_on[name], now)
                 for name, provider in config.providers.items()
             ],
-            "live": [_row(trace, now) for trace in self._live_to_show()],
-            "recent": [_row(trace, now) for trace in self._ended_to_show()],
+            "live": [row_of(trace, now) for trace in self._live_to_show()],
+            "recent": [row_of(trace, now) for trace in self._ended_to_show()],
         }
 
     def _live_to_show(self) -> list[Trace]:
@@ -119,6 +119,7 @@ class Snapshots:
             "answered": condition.answered,
             "faults": [self._fault(fault, now) for fault in faults[:FAULT_ROWS]],
             "more_faults": len(faults[FAULT_ROWS:]),
+            **_keys(provider.key_states(now)),
             **self._totals(provider.name),
         }
 
@@ -132,37 +133,20 @@ class Snapshots:
         }
 
 
-def _row(trace: Trace, now: float) -> Json:
-    """Each mark ends with the number of its leg: a target, and a key's label."""
-    legs: dict[tuple[str, str], int] = {}
-    marks = []
-    for mark, record in _marks_with_records(trace):
-        leg = record.target[:LONGEST_NAME], record.key
-        marks.append((*mark, legs.setdefault(leg, len(legs))))
+def _keys(keys: list[KeyState]) -> Json:
+    """In the pool's order. Those that rest have the first claim to a line."""
+    by_claim = sorted(keys, key=lambda key: key.state == "ready")
+    shown = set(by_claim[:KEY_ROWS])
     return {
-        **summarize(trace, now),
-        "started": trace.started,
-        "heard": trace.heard,
-        "legs": [{"target": target, "key": key} for target, key in legs],
-        "marks": marks,
+        "keys": [_key(key) for key in keys if key in shown],
+        "more_keys": Counter(key.state for key in by_claim[KEY_ROWS:]),
     }
 
 
-def _marks_with_records(
-    trace: Trace,
-) -> Iterator[tuple[tuple[float, str, str], Record]]:
-    """A long timeline is thinned out, so its attempts cannot simply be counted."""
-    coming = deque(trace.records)
-    record = None
-    is_over = True
-    for mark in trace.marks:
-        when, what, _ = mark
-        while coming and coming[0].began < when:
-            record, is_over = coming.popleft(), False
-        # An attempt whose request cannot be written has a failure as its only mark.
-        if what == "attempt" or (what == "failure" and is_over):
-            if coming and coming[0].began == when:
-                record = coming.popleft()
-        is_over = what == "failure"
-        if record:
-            yield mark, record
+def _key(key: KeyState) -> Json:
+    models = [model[:LONGEST_NAME] for model in key.models[:FAULT_ROWS]]
+    return {
+        **key._asdict(),
+        "models": models,
+        "more_models": len(key.models[FAULT_ROWS:]),
+    }

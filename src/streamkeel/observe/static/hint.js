@@ -2,13 +2,18 @@
 
 import { $, fill, repeat } from "./dom.js";
 
+const REMARKS = {
+  "Gemini CLI": "In /auth, choose the API key. A Google login goes past the gateway.",
+  OpenCode: "Then choose one of Anthropic’s models.",
+};
+
 export function drawHint(snapshot) {
   const { live, recent, recovery, needs_key, passes_credentials } = snapshot;
   $("#hint").hidden = recovery.first_attempts > 0 || [...live, ...recent].some((request) => request.attempts);
   $("#hint-key").hidden = !needs_key;
   $("#hint-login").hidden = !passes_credentials;
   repeat($("#commands"), "#command", Object.entries(commands(snapshot)), (node, [client, line]) => {
-    fill(node, { client, line });
+    fill(node, { client, line, remark: REMARKS[client] ?? "" });
   });
 }
 
