@@ -63,6 +63,17 @@ def one_upstream(more=""):
     return Config(settings.parse(text), {"KEY": KEY})
 
 
+def pooled(count):
+    """One upstream, whose keys are labelled KEY_1 and so on."""
+    keys = {f"KEY_{n}": f"secret-value-{n}" for n in range(1, count + 1)}
+    text = f"""
+        upstreams.only.kind = "anthropic"
+        upstreams.only.base_url = "http://localhost:1"
+        upstreams.only.api_key_env = {list(keys)}
+    """
+    return Config(settings.parse(text), keys)
+
+
 def refuse_connections(monkeypatch):
     """Call it before the rig opens. Ports in the set that it returns are then down."""
     down = set()

@@ -7,6 +7,7 @@ from observe.scenes import (
     NO_SUCH_MODEL,
     answer,
     one_upstream,
+    pooled,
     refuse_connections,
     two_upstreams,
     under_way,
@@ -14,7 +15,7 @@ from observe.scenes import (
 from observe.watching import watching
 
 from streamkeel.lab.client import question
-from streamkeel.lab.upstream import in_turn
+from streamkeel.lab.upstream import in_turn, json_play
 
 pytestmark = pytest.mark.system
 QUICK = answer(pace=0)
@@ -63,3 +64,31 @@ async def test_a_mistyped_model_is_no_outage_and_no_answer_is_not_health(clock, 
             await tab.until_texts(STATES, "not answering")
         await tab.until_shown("the client left")
         assert await tab.texts(STATES) == ["not answering"]
+
+
+async def test_each_key_shows_by_its_label_and_never_by_its_value(tab):
+    def script(request):
+        if request.headers["x-api-key"] == "secret-value-1":
+            return json_play(401, {})
+        if request.headers["x-api-key"] == "secret-value-2":
+            return json_play(429, {}, {"retry-after": "600"})
+        return QUICK(request)
+
+    async with watching(tab, pooled(14), script) as rig:
+        await rig.send(question())
+        await tab.until_texts(".keys .badge", "refused", "limited", *["ready"] * 8)
+        assert await tab.texts(".keys .label") == [f"KEY_{n}" for n in range(1, 11)]
+        limited = "1 request · only for claude-test · rests for 10 min"
+        assert (await tab.texts(".keys .use"))[1] == limited
+        assert await tab.texts(".more-keys") == ["4 more ready"]
+        await tab.until_texts(STATES, "healthy")
+        await tab.click("#recent summary")
+        await tab.until_shown(
+            "took another key, and tried again only/claude-test · KEY_3"
+        )
+
+        feed = await rig.send(b"", method="GET", path="/events")
+        metrics = await rig.send(b"", method="GET", path="/metrics")
+    assert b"secret-value" not in feed.body + metrics.body
+    assert b'streamkeel_keys{state="ready",upstream="only"} 12.0' in metrics.body
+    assert b'streamkeel_keys{state="refused",upstream="only"} 1.0' in metrics.body
