@@ -17,26 +17,26 @@ const SPANS = {
   call: "tool call",
   silence: "silence",
 };
-const SHORTEST_BACKOFF = 0.05;
+const SHORTEST_GAP = 0.05; // seconds after a moment that are worth a step of their own
 
 export function stepsOf(request, { phrases, silence }) {
   const marks = marksOf(request, silence);
   const steps = [];
-  let phase = "waiting";
+  let span = "waiting"; // the kind that goes on after a reattach
   marks.forEach(({ kind, at, note, leg }, index) => {
     const previous = marks[index - 1];
     const next = marks[index + 1];
     const seconds = Math.max((next?.at ?? request.seconds) - at, 0);
     if (kind === "failure") {
       steps.push({ kind, at, leg, label: phrases[note] ?? note, cause: note });
-      if (seconds > SHORTEST_BACKOFF) steps.push({ kind: "backoff", at, seconds, label: "waiting to try again" });
+      if (seconds > SHORTEST_GAP) steps.push({ kind: "backoff", at, seconds, label: "waiting to try again" });
     } else if (kind === "attempt") {
       if (previous?.kind === "failure") steps.push({ kind, at, leg, label: attemptLabel(note, previous.leg, leg) });
     } else if (kind === "reattach") {
       steps.push({ kind, at, leg, label: "reattached at the very byte, at no cost" });
-      if (!(next?.kind in SPANS)) steps.push({ kind: phase, at, leg, seconds, label: SPANS[phase] });
+      if (seconds > SHORTEST_GAP) steps.push({ kind: span, at, leg, seconds, label: SPANS[span] });
     } else {
-      if (kind !== "silence") phase = kind;
+      span = kind;
       steps.push({ kind, at, leg, seconds, label: SPANS[kind] ?? kind });
     }
   });
@@ -48,14 +48,14 @@ function marksOf(request, silence) {
   const marks = request.marks.map(([time, kind, note, leg]) => {
     return { kind, note, at: Math.max(time - request.started, 0), leg: request.legs[leg] };
   });
-  // The gateway marks a silence when it is over, so one that goes on is added here.
+  // The gateway marks a silence when it is over. So one that goes on is added here, and one with a reattach in it is late.
   const latest = marks.at(-1);
   const heard = request.heard - request.started;
   const awaitsBytes = latest && !["failure", "silence"].includes(latest.kind);
   if (awaitsBytes && request.seconds - heard > silence) {
     marks.push({ kind: "silence", at: Math.max(heard, latest.at), leg: latest.leg });
   }
-  return marks;
+  return marks.sort((a, b) => a.at - b.at);
 }
 
 function attemptLabel(note, from, to) {
