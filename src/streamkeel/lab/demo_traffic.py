@@ -27,7 +27,9 @@ from streamkeel.routing.config import Config
 
 _SETTINGS = """
     [upstreams]
-    google = {{ kind = "gemini", base_url = "{url}", api_key_env = "KEY" }}
+    google.kind = "gemini"
+    google.base_url = "{url}"
+    google.api_key_env = ["GEMINI_KEY_1", "GEMINI_KEY_2"]
     anthropic = {{ kind = "anthropic", base_url = "{url}", api_key_env = "KEY" }}
     deepseek = {{ kind = "openai", base_url = "{url}/v1", api_key_env = "KEY" }}
     [[routes]]
@@ -42,6 +44,7 @@ _SETTINGS = """
     [timeouts]
     idle = 8
 """
+_KEYS = {"KEY": KEY, "GEMINI_KEY_1": f"{KEY}-1", "GEMINI_KEY_2": f"{KEY}-2"}
 _OPUS, _SONNET, _HAIKU = "claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5"
 _LONG = (
     f"{ANSWER} Long keels hold a course and take the ground kindly. Fins turn faster "
@@ -123,7 +126,7 @@ async def serve(port: int) -> None:
     upstream = ScriptedUpstream(teller.answer, remember=False)
     async with listening(upstream.handle) as upstream_url:
         text = _SETTINGS.format(url=upstream_url, **MODELS)
-        config = Config(settings.parse(text), {"KEY": KEY})
+        config = Config(settings.parse(text), _KEYS)
         async with gateway_at(config, port) as url, trio.open_nursery() as nursery:
             show(f"Status page: {url}/")
             show("The traffic is scripted and stays on this machine. Ctrl-C stops it.")
