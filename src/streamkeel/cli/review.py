@@ -66,6 +66,8 @@ def _review_routes(config: Config) -> Iterator[ReportLine]:
 
 def _covers(route: Route, other: Route) -> bool:
     """Whether `route` is sure to take every request that `other` would."""
+    if route.is_for_everything:
+        return not other.is_conditional
     if route.role not in (None, other.role):
         return False
     if (route.min_tokens or 0) > (other.min_tokens or 0):

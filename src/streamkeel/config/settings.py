@@ -38,6 +38,10 @@ class Route(Table, frozen=True):
         """Whether it looks at more than the model's name."""
         return bool(self.role or self.min_tokens)
 
+    @property
+    def is_for_everything(self) -> bool:
+        return self.match.strip() == "*" and not self.is_conditional
+
 
 class Model(Table, frozen=True):
     """Facts about the upstream models that `match`, in place of the built-in ones."""

@@ -3,7 +3,7 @@
 import copy
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -48,13 +48,20 @@ class Provider(ABC):
         self.base_url = address.strip().rstrip("/")
         self._additions = Additions(f"upstreams.{name}", settings, env)
         self._env = env
-        secrets = [key.value for key in self.pool.keys] + self._additions.secrets
-        # A stand-in such as "k" is no secret, and would match all over a message.
-        self.secrets = [secret for secret in secrets if len(secret) >= SHORTEST_KEY]
 
     @property
     def key(self) -> str | None:
         return self.held.value if self.held else None
+
+    @property
+    def secrets(self) -> list[str]:
+        """Every key, and all else in the settings that is to be masked like one."""
+        return self._secrets_with(key.value for key in self.pool.keys)
+
+    def _secrets_with(self, keys: Iterable[str]) -> list[str]:
+        secrets = [*keys, *self._additions.secrets]
+        # A stand-in such as "k" is no secret, and would match all over a message.
+        return [secret for secret in secrets if len(secret) >= SHORTEST_KEY]
 
     @abstractmethod
     def vendor_url(self) -> str: ...
@@ -122,7 +129,7 @@ class Provider(ABC):
             self.base_url,
             additions.with_query(self.base_url + path),
             list(dict([*credentials, *additions.headers]).items()),
-            [*self.secrets, *secrets],
+            self._secrets_with([self.key or "", *secrets]),
             self.settings.http2,
             self.held.label if self.held else "",
             additions.proxy,

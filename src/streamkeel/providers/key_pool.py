@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from streamkeel.config.keys import Key
@@ -62,7 +62,7 @@ class KeyPool:
                 return key
         candidates = self.keys
         if tried:
-            candidates = self._worth_a_try(model, tried, now) or self.keys
+            candidates = list(self._worth_a_try(model, tried, now)) or self.keys
         return min(candidates, key=lambda key: self._rank(key, model, now))
 
     def rest(self, key: Key, model: str, rest: Rest) -> None:
@@ -78,7 +78,7 @@ class KeyPool:
                 del self.memory.rests[key.value, scope]
 
     def outlook(self, model: str, tried: Collection[str], now: float) -> Outlook:
-        if self._worth_a_try(model, tried, now):
+        if any(self._worth_a_try(model, tried, now)):
             return Outlook(has_other=True)
         none = f"None of its {len(self.keys)} keys"
         rests = {key.label: self._rest_of(key, model) for key in self.keys}
@@ -98,9 +98,10 @@ class KeyPool:
         return Outlook(cause=cause.label, wait=wait, words=words)
 
     def states(self, now: float) -> list[KeyState]:
+        """A refused key shows so until it is accepted, though it may be tried."""
         resting: dict[str, dict[str, Rest]] = defaultdict(dict)
         for (value, model), rest in self.memory.rests.items():
-            if now < rest.until:
+            if now < rest.until or not rest.ends_by_itself:
                 resting[value][model] = rest
         return [self._state(key, resting[key.value], now) for key in self.keys]
 
@@ -113,17 +114,20 @@ class KeyPool:
         )
         condition = _CONDITIONS.get(rest.cause, "refused")
         models = () if rest.is_for_every_model else tuple(sorted(rests))
-        return KeyState(key.label, condition, rest.until - now, requests, models)
+        return KeyState(
+            key.label, condition, max(rest.until - now, 0), requests, models
+        )
 
-    def _worth_a_try(self, model: str, tried: Collection[str], now: float) -> list[Key]:
+    def _worth_a_try(
+        self, model: str, tried: Collection[str], now: float
+    ) -> Iterator[Key]:
         """A rest whose length we only guessed is no reason to fail a request."""
-        worth = []
         for key in self.keys:
+            if key.label in tried:
+                continue
             rest = self._rest_of(key, model)
-            may_have_room = rest is None or rest.is_guess or rest.until <= now
-            if may_have_room and key.label not in tried:
-                worth.append(key)
-        return worth
+            if rest is None or rest.is_guess or rest.until <= now:
+                yield key
 
     def _is_ready(self, key: Key, model: str, now: float) -> bool:
         rest = self._rest_of(key, model)

@@ -17,8 +17,8 @@ Named = tuple[str, str]  # an upstream, and its name for a model
 class Routes:
     """The first route that fits a request wins.
 
-    A request may also name a target. That says more than a route for everything does,
-    but less than one for its role or its size.
+    But a route for everything says least, wherever it stands. It gives way to one for
+    the request's role or size, and then to a target that the request names.
     """
 
     def __init__(self, routes: Sequence[Route]) -> None:
@@ -32,7 +32,7 @@ class Routes:
         if route := self.offered.get(model):
             return _resolved(route, route.match)
         route = self._first_route(model)
-        if route is None or route.match.strip() == "*":
+        if route is None or route.is_for_everything:
             if self._is_routed_to(*split_target(model)):
                 return [split_target(model)]
         if route is None:
@@ -48,7 +48,7 @@ class Routes:
         if offered := self.offered.get(model):
             model = offered.match
         for route in self._routes:
-            if not fnmatchcase(model, route.match.strip()):
+            if route.is_for_everything or not fnmatchcase(model, route.match.strip()):
                 continue
             if not route.is_conditional:
                 break
