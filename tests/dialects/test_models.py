@@ -226,17 +226,16 @@ def test_a_client_may_name_a_target(asked, served):
 @pytest.mark.parametrize(
     ("provider", "asked"),
     [
-        ("Gemini", "gemini-3.1-pro-preview"),
-        ("Gemini", "google/gemini-3.1-pro-preview"),
-        ("OpenAI", "gpt-5.1"),
-        ("DeepSeek", "deepseek-v4-flash"),
+        ("gemini", "gemini-3.1-pro-preview"),
+        ("gemini", "google/gemini-3.1-pro-preview"),
+        ("openai", "gpt-5.1"),
+        ("deepseek", "deepseek-v4-flash"),
     ],
 )
 def test_the_documented_settings_serve_a_providers_model_by_its_name(provider, asked):
-    env = dict.fromkeys(
-        re.findall(r'_env = "(\w+)"', EXAMPLES[provider]), "a-made-up-key"
-    )
-    [target] = Config(settings.parse(EXAMPLES[provider]), env).targets(asked)
+    env = dict.fromkeys(("GEMINI_API_KEY", "OPENAI_API_KEY", "DEEPSEEK_API_KEY"), "key")
+    file = f'upstreams.google.kind = "{provider}"'
+    [target] = Config(settings.parse(file), env).targets(asked)
     assert asked in (target.model, target.name)
 
 

@@ -129,7 +129,9 @@ def _call(item: Json, kind: str, field: str, pieces: Sequence[str]) -> Iterator[
 
 def whole_item(item: Json) -> Iterator[Json]:
     """Such as a search, which has no pieces."""
-    yield _added({"id": item.get("id"), "type": item["type"]}, status="in_progress")
+    known_at_once = ("id", "type", "call_id", "execution")
+    begun = {name: item[name] for name in known_at_once if name in item}
+    yield _added(begun, status="in_progress")
     yield _done(item)
 
 
