@@ -2,14 +2,20 @@
 
 import logging
 from collections import deque
+from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
 import trio
 
+from streamkeel.core.bounded import Bounded
+from streamkeel.core.failure import Cause, Json
+from streamkeel.core.turn import Turn
 from streamkeel.observe.conditions import Conditions
-from streamkeel.observe.summary import summarize
+from streamkeel.observe.ledger.spend import Spend
+from streamkeel.observe.summary import LONGEST_NAME, summarize
 from streamkeel.observe.totals import Totals
 from streamkeel.observe.trace import Trace
+from streamkeel.routing.config import Config
 
 _LINE = (
     "request %(id)s outcome=%(outcome)s cause=%(cause)s attempts=%(attempts)d"
@@ -19,6 +25,28 @@ _LINE = (
     " target=%(target)s model=%(model)s"
 )
 logger = logging.getLogger("streamkeel")
+
+
+class Bookkeeper(Protocol):
+    """The ledger, as requests and the page see it."""
+
+    problem: str
+
+    def began(self, trace: Trace, turn: Turn, config: Config) -> None: ...
+
+    def ended(self, trace: Trace, now: float) -> None: ...
+
+    def today(self) -> Spend | None: ...
+
+    async def spend_of(self, conversation: str) -> Spend | None:
+        """This alone may wait, so its caller sets a limit."""
+
+
+class Turnout(NamedTuple):
+    """Where a conversation's request went, and why it failed if it did."""
+
+    target: str
+    failure: Cause | None
 
 
 class Monitor:
@@ -31,9 +59,39 @@ class Monitor:
         self.troubled: deque[Trace] = deque(maxlen=20)
         self.totals = Totals()
         self.conditions = Conditions()
+        self.ledger: Bookkeeper | None = None  # only a real service keeps one
+        # By session and model. A trace is there only while its request is open.
+        self._latest: Bounded[int, Trace | Turnout] = Bounded()
 
     def opened(self, trace: Trace) -> None:
         self.live[trace.id] = trace
+
+    def began(self, trace: Trace, turn: Turn, config: Config) -> None:
+        """The request has been read and routed, and its first attempt comes next."""
+        prompt = turn.prompt
+        if trace.session and not prompt.client.purpose_of(prompt):
+            self._latest.put(hash((trace.session, trace.model)), trace)
+        if self.ledger:
+            self.ledger.began(trace, turn, config)
+
+    def latest_of(self, session: str, model: str) -> Turnout | None:
+        """Of the conversation's own requests for that model, and not its errands."""
+        latest = self._latest.get(hash((session, model)))
+        if isinstance(latest, Trace):
+            return _turnout(latest)
+        return latest
+
+    def spend_today(self) -> Json | None:
+        """For the page. It does no I/O, and is None until the ledger has been read."""
+        if not self.ledger or not (spend := self.ledger.today()):
+            return None
+        return {
+            "tokens": spend.tokens,
+            "cost": spend.cost_in_words,
+            "recovery_tokens": spend.recovery_tokens,
+            "recovery_cost": spend.recovery_in_words,
+            "problem": self.ledger.problem,
+        }
 
     def closed(self, trace: Trace) -> None:
         self.live.pop(trace.id, None)
@@ -56,6 +114,16 @@ class Monitor:
         for remark in trace.remarks:
             logger.warning("in request %s, %s", trace.id, remark)
         logger.info(_LINE, words, extra={"fields": fields})
+        conversation = hash((trace.session, trace.model))
+        if self._latest.get(conversation) is trace:
+            self._latest[conversation] = _turnout(trace)
+        if self.ledger:
+            self.ledger.ended(trace, now)
+
+
+def _turnout(trace: Trace) -> Turnout:
+    failure = trace.cause if trace.outcome in ("cut", "refused") else None
+    return Turnout(trace.target[:LONGEST_NAME], failure)
 
 
 def _word(name: str) -> str:
