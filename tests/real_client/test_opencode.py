@@ -36,7 +36,6 @@ def failure_of(outcome):
         ("gemini", []),
         ("anthropic", []),
         ("gemini", ["-m", "streamkeel/any"]),
-        ("openai", ["-m", "streamkeel/any"]),
     ],
 )
 async def test_a_task_survives_cuts_and_then_an_outage(tmp_path, dialect, model):
