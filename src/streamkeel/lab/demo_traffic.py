@@ -30,8 +30,12 @@ _SETTINGS = """
     google.kind = "gemini"
     google.base_url = "{url}"
     google.api_key_env = ["GEMINI_KEY_1", "GEMINI_KEY_2"]
-    anthropic = {{ kind = "anthropic", base_url = "{url}", api_key_env = "KEY" }}
-    deepseek = {{ kind = "openai", base_url = "{url}/v1", api_key_env = "KEY" }}
+    anthropic.kind = "anthropic"
+    anthropic.base_url = "{url}"
+    anthropic.api_key_env = "ANTHROPIC_KEY"
+    deepseek.kind = "openai"
+    deepseek.base_url = "{url}/v1"
+    deepseek.api_key_env = "DEEPSEEK_KEY"
     [[routes]]
     match = "claude-opus-*"
     targets = ["anthropic"]
@@ -44,7 +48,8 @@ _SETTINGS = """
     [timeouts]
     idle = 8
 """
-_KEYS = {"KEY": KEY, "GEMINI_KEY_1": f"{KEY}-1", "GEMINI_KEY_2": f"{KEY}-2"}
+_LABELS = ("GEMINI_KEY_1", "GEMINI_KEY_2", "ANTHROPIC_KEY", "DEEPSEEK_KEY")
+_KEYS = {label: f"{KEY}-{label}" for label in _LABELS}
 _OPUS, _SONNET, _HAIKU = "claude-opus-5-6", "claude-sonnet-5-6", "claude-haiku-5-5"
 _LONG = (
     f"{ANSWER} Long keels hold a course and take the ground kindly. Fins turn faster "
