@@ -61,7 +61,7 @@ class Snapshots:
             "phrases": PHRASES,
             "open": len(live),
             "recovery": self._recovery(),
-            "spend": None,
+            "spend": self._monitor.spend_today(),
             **self._totals(None),
             "upstreams": [
                 self._upstream(provider, conditions[name], open_on[name], now)
