@@ -7,7 +7,7 @@ import pytest
 
 from rig.codex import Codex, complaint, messages
 from rig.processes import upstream
-from rig.provider import Provider, Say, cut, error
+from rig.provider import Provider, Rejected, Say, cut, error
 from streamkeel.lab import responses_frames as script
 from streamkeel.lab.faults import Fault
 from streamkeel.lab.frames import Call, Think, frames
@@ -22,6 +22,21 @@ RESET = Play(status=None, ending="reset")
 COUNT = 'text(await tools.exec_command({cmd: "echo ran >> runs; echo fathom$((6*7))"}))'
 PATCH = '*** Begin Patch\n*** Add File: keel.txt\n+é "deep"\n*** End Patch\n'
 QUICK = "[recovery]\nattempts = 1\n"
+
+
+class Checking(Provider):
+    """It holds a Responses request to OpenAI's rules too."""
+
+    def _check_responses(self, body):
+        items = [item for item in body["input"] if "call_id" in item]
+        calls = [(i["type"], i["call_id"]) for i in items if "output" not in i]
+        results = [(i["type"], i["call_id"]) for i in items if "output" in i]
+        if results != [(f"{kind}_output", call_id) for kind, call_id in calls]:
+            raise Rejected("No tool output found for a call.")
+        for item in body["input"]:
+            sealed = item.get("encrypted_content")
+            if item["type"] == "reasoning" and sealed not in ("sealed", *self._signers):
+                raise Rejected("The encrypted content could not be verified.")
 
 
 @pytest.fixture
@@ -64,7 +79,7 @@ def runs(codex):
 
 @pytest.mark.parametrize("dialect", ["gemini", "anthropic", "openai", "responses"])
 async def test_a_patch_is_applied_and_thinking_goes_back_signed(codex, dialect):
-    provider = Provider(uses("apply_patch", PATCH), answer())
+    provider = Checking(uses("apply_patch", PATCH), answer())
     with route(provider, dialect) as settings:
         outcome = await codex.ask(settings, "-m", "gpt-5.5", "Write it.")
 
@@ -81,7 +96,7 @@ async def test_a_patch_is_applied_and_thinking_goes_back_signed(codex, dialect):
 
 @pytest.mark.parametrize("dialect", ["anthropic", "responses"])
 async def test_cuts_give_the_answer_once_and_run_the_call_once(codex, dialect):
-    provider = Provider(
+    provider = Checking(
         uses("exec", COUNT, cut_in="fathom"),
         uses("exec", COUNT),
         answer(cut_in="well."),
@@ -97,7 +112,7 @@ async def test_cuts_give_the_answer_once_and_run_the_call_once(codex, dialect):
 
 async def test_a_call_before_a_cut_runs_once(codex):
     call_then_cut = Say([Call("exec", {"input": COUNT}), "And ", "then"], "then")
-    with route(Provider(call_then_cut, answer()), "anthropic") as settings:
+    with route(Checking(call_then_cut, answer()), "anthropic") as settings:
         outcome = await codex.ask(settings, "Count.")
 
     assert (outcome.status, messages(outcome)[-1], runs(codex)) == (0, ANSWER, 1)
@@ -107,7 +122,7 @@ async def test_a_call_before_a_cut_runs_once(codex):
 async def test_a_lasting_cut_fails_with_its_cause_and_the_next_turn_works(
     codex, dialect
 ):
-    provider = Provider(answer(cut_in="word50"), RESET)
+    provider = Checking(answer(cut_in="word50"), RESET)
     with route(provider, dialect, QUICK) as settings:
         failed = await codex.ask(settings, "Count.")
         tries, provider.replies = len(provider.requests), [answer()]
@@ -120,7 +135,7 @@ async def test_a_lasting_cut_fails_with_its_cause_and_the_next_turn_works(
 
 
 async def test_an_outage_is_not_multiplied(codex):
-    provider = Provider(error("gemini", 503, "Overloaded."))
+    provider = Checking(error("gemini", 503, "Overloaded."))
     with route(provider, "gemini", QUICK) as settings:
         outcome = await codex.ask(settings, "Count.")
 
@@ -130,7 +145,7 @@ async def test_an_outage_is_not_multiplied(codex):
 
 async def test_an_overflow_makes_the_next_turn_compact(codex):
     too_long = error("anthropic", 400, "prompt is too long: 9 tokens > 8 maximum")
-    provider = Provider(too_long, Say(["A summary of keels."]), answer())
+    provider = Checking(too_long, Say(["A summary of keels."]), answer())
     with route(provider, "anthropic") as settings:
         failed = await codex.ask(settings, "Count.")
         resumed = await codex.ask(settings, "resume", "--last", "Again.")
@@ -151,7 +166,7 @@ async def test_keepalives_hold_it_and_its_own_settings_stay(codex):
     (codex.home / "work.config.toml").write_text(profile)
     before = {file: file.read_bytes() for file in codex.home.iterdir()}
     first, *rest = frames("gemini", ["Slow ", "answer."])
-    provider = Provider(Play([first, 3.0, *rest]))
+    provider = Checking(Play([first, 3.0, *rest]))
     with route(provider, "gemini", "[timeouts]\nkeepalive = 0.2") as settings:
         outcome = await codex.ask(settings, "-p", "work", "Count.")
 
@@ -175,8 +190,10 @@ async def test_a_subagent_gets_its_task_in_plain_words(codex):
             )
         return parent.pop(0) if parent else Say(["Done."])
 
-    provider = Provider(reply)
+    provider = Checking(reply)
     with route(provider, "anthropic") as settings:
-        outcome = await codex.ask(settings, "Count.")
+        first = '[[routes]]\nmatch = "*"\nrole = "subagent"\ntargets = ["up/small"]\n'
+        outcome = await codex.ask(first + settings, "Count.")
 
+    assert [request.body["model"] for request in provider.requests].count("small") == 1
     assert outcome.status == 0 and b"Nine fathoms." in provider.requests[-1].data

@@ -1,6 +1,7 @@
 """Codex, which counts only finished items, and repeats almost any failed request."""
 
 import math
+import re
 
 from streamkeel.core.client import Client, Purpose
 from streamkeel.core.failure import Headers
@@ -9,6 +10,12 @@ from streamkeel.core.prompt import Prompt
 # It sleeps for any wait that it is told of, so a longer one is reported as a failure.
 LONGEST_WAIT = 300
 
+_SOURCE = re.compile(rb'"thread_source":"(\w+)"')
+_PURPOSES: dict[bytes, Purpose] = {
+    b"subagent": "subagent",
+    b"thread_title": "background",
+}
+
 
 def is_codex(headers: Headers) -> bool:
     """Its user agent is named by whatever embeds it, but this header is always sent."""
@@ -16,9 +23,9 @@ def is_codex(headers: Headers) -> bool:
 
 
 def purpose_of(prompt: Prompt) -> Purpose | None:
-    if dict(prompt.headers).get(b"x-openai-subagent") == b"collab_spawn":
-        return "subagent"
-    return None
+    stated = dict(prompt.headers).get(b"x-codex-turn-metadata", b"")
+    source = _SOURCE.search(stated)
+    return _PURPOSES.get(source[1]) if source else None
 
 
 CODEX = Client(
