@@ -1,7 +1,6 @@
 """Codex, which counts only finished items, and repeats almost any failed request."""
 
 import math
-import re
 
 from streamkeel.core.client import Client, Purpose
 from streamkeel.core.failure import Headers
@@ -10,10 +9,12 @@ from streamkeel.core.prompt import Prompt
 # It sleeps for any wait that it is told of, so a longer one is reported as a failure.
 LONGEST_WAIT = 300
 
-_SOURCE = re.compile(rb'"thread_source":"(\w+)"')
+_TITLE = b'"thread_source":"thread_title"'
 _PURPOSES: dict[bytes, Purpose] = {
-    b"subagent": "subagent",
-    b"thread_title": "background",
+    b"collab_spawn": "subagent",
+    b"review": "subagent",
+    b"guardian": "classifier",  # it judges what would need the person's approval
+    b"memory_consolidation": "background",
 }
 
 
@@ -23,9 +24,10 @@ def is_codex(headers: Headers) -> bool:
 
 
 def purpose_of(prompt: Prompt) -> Purpose | None:
-    stated = dict(prompt.headers).get(b"x-codex-turn-metadata", b"")
-    source = _SOURCE.search(stated)
-    return _PURPOSES.get(source[1]) if source else None
+    headers = dict(prompt.headers)
+    if _TITLE in headers.get(b"x-codex-turn-metadata", b""):
+        return "background"
+    return _PURPOSES.get(headers.get(b"x-openai-subagent", b""))
 
 
 CODEX = Client(
