@@ -1,5 +1,7 @@
 """Short names for Responses requests and replies."""
 
+import copy
+
 from plays import DIALECTS
 
 from streamkeel.lab.callers.responses import PATH, RESPONSES_CALLER, response_of
@@ -51,3 +53,14 @@ def output(seen, kind=None):
 
 def sent(rig):
     return rig.upstream.requests[-1].body
+
+
+def bent(value, odd):
+    """Copies, each with one thing within replaced by `odd`."""
+    yield odd
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            for inner in bent(value[key], odd):
+                changed = copy.copy(value)
+                changed[key] = inner
+                yield changed

@@ -10,6 +10,7 @@ from frontends.responses_talk import (
     READ,
     ask,
     assistant,
+    bent,
     gist,
     namespace,
     output,
@@ -17,7 +18,7 @@ from frontends.responses_talk import (
     sent,
     user,
 )
-from plays import says
+from plays import NO_RECOVERY, says
 
 from streamkeel.core import marks
 from streamkeel.core.failure import Cause
@@ -132,6 +133,35 @@ async def test_the_upstreams_items_reach_the_client_as_they_are(autojump_clock):
     items[2][-1]["item"]["content"][0]["logprobs"] = []
     assert output(seen) == [events[-1]["item"] for events in items]
     assert response_of(seen)["id"] == script.RESPONSE_ID
+
+
+@pytest.mark.parametrize("odd", [None, "\n", 7, [[]], {}], ids=repr)
+async def test_an_odd_upstream_event_never_leaves_a_reply_unended(autojump_clock, odd):
+    note = {"type": "response.output_text.annotation.added", "annotation": {}}
+    *text, end = script.message(["So."], phase="commentary")
+    items = [
+        script.reasoning(["Hm."], "sealed"),
+        script.whole_item({"type": "web_search_call", "id": "ws_1"}),
+        [*text, note, {"type": "response.new"}, end],
+        script.custom_call("exec", ["1"], namespace="n"),
+    ]
+    *events, last = script.reply(items, script.counts(100, 5))
+    last["response"]["output"] = []
+    endings = set()
+    for at, event in enumerate([*events, last]):
+        for changed in list(bent(event, odd))[1:]:
+            stream = [*events, last]
+            stream[at] = changed
+            play = Play(script.numbered(stream))
+            async with gateway("responses", play, more=NO_RECOVERY) as rig:
+                seen = await rig.send(request(), path="/v1/responses")
+            endings.add(seen.events[-1]["type"] if seen.status == 200 else seen.status)
+    assert endings <= {
+        "response.completed",
+        "response.incomplete",
+        "response.failed",
+        502,
+    }
 
 
 RECORDED = {

@@ -1,7 +1,6 @@
 """What other protocols' upstreams are sent for a Responses request."""
 
 import base64
-import copy
 import json
 
 import pytest
@@ -16,6 +15,7 @@ from frontends.responses_talk import (
     TRANSLATED,
     ask,
     assistant,
+    bent,
     gist,
     namespace,
     output,
@@ -25,8 +25,8 @@ from frontends.responses_talk import (
 )
 from plays import error, says
 
-from streamkeel.lab.frames import Call
-from streamkeel.lab.upstream import json_play
+from streamkeel.lab.frames import Call, frames
+from streamkeel.lab.upstream import Play, json_play
 
 translated = pytest.mark.parametrize("dialect", TRANSLATED)
 IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,aW1hZ2U="}
@@ -78,6 +78,32 @@ async def test_a_botched_custom_call_is_left_to_its_tool_to_refuse(autojump_cloc
 
     [call] = output(seen, "custom_tool_call")
     assert json.loads(call["input"]) == {"text": "rm"}
+
+
+@pytest.mark.parametrize("odd", ["1e999", "[" * 150 + "]" * 150, '"\\ud800"'])
+@pytest.mark.parametrize("name", ["apply_patch", "tool_search"])
+async def test_odd_arguments_reach_the_client(autojump_clock, name, odd):
+    whole = frames("openai", [Call(name, {"input": 777})])
+    escaped = json.dumps(odd)[1:-1].encode()
+    assert any(b"777" in frame for frame in whole)
+    play = Play([frame.replace(b"777", escaped) for frame in whole])
+    async with gateway("openai", play) as rig:
+        seen = await ask(rig, request(tools=[PATCH, FINDER]))
+
+    assert seen.status == 502 or "call_id" in output(seen)[0]
+
+
+@pytest.mark.parametrize("dialect", EVERY_DIALECT)
+async def test_a_further_output_of_a_call_is_kept(autojump_clock, dialect):
+    """Codex's `notify` makes these."""
+    call = {"type": "custom_tool_call", "call_id": "c", "name": "exec", "input": "1"}
+    first = {"type": "custom_tool_call_output", "call_id": "c", "output": "Begun."}
+    items = [user("Go."), call, first, {**first, "output": "Ended."}]
+    async with gateway(dialect, says("Yes.")) as rig:
+        await ask(rig, request(*items))
+
+    assert "Begun." in str(sent(rig)) and "Ended." in str(sent(rig))
+    assert dialect != "responses" or sent(rig)["input"] == items
 
 
 async def test_a_deferred_tool_is_shown_once_a_search_finds_it(autojump_clock):
@@ -228,17 +254,6 @@ RICH = request(
     tool_choice={"type": "function", "name": "read"},
     text={"format": {"type": "text"}},
 )
-
-
-def bent(value, odd):
-    """Copies, each with one thing within replaced by `odd`."""
-    yield odd
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            for inner in bent(value[key], odd):
-                changed = copy.copy(value)
-                changed[key] = inner
-                yield changed
 
 
 @pytest.mark.parametrize("dialect", EVERY_DIALECT)

@@ -11,6 +11,7 @@ from streamkeel.core import marks
 from streamkeel.core.dialect import Ask
 from streamkeel.core.failure import Json
 from streamkeel.core.prompt import (
+    Document,
     Foreign,
     Message,
     Part,
@@ -98,7 +99,7 @@ def _rewritten(message: Message, call_kinds: dict[str, str]) -> Iterator[Json]:
 
 def _is_item(part: Part) -> bool:
     """As against a part of a message's content."""
-    if isinstance(part, Foreign):
+    if isinstance(part, Foreign | Document):
         return "part" not in part.extras
     return isinstance(part, Thought | ToolCall | ToolResult)
 

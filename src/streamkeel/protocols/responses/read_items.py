@@ -6,6 +6,7 @@ A reply's items make one message, and so do the outputs that answer it. A messag
 
 from streamkeel.core.failure import HttpError, Json
 from streamkeel.core.prompt import (
+    Document,
     Foreign,
     Message,
     Part,
@@ -58,7 +59,7 @@ class ItemReader:
         self._tools = tools
         self._room = room
         self._stored = stored
-        self._call_ids: set[str] = set()
+        self._answered: dict[str, bool] = {}  # each call, by its id
 
     def read(self, items: list[Json]) -> None:
         leading = count_leading(items)
@@ -116,7 +117,7 @@ class ItemReader:
         arguments = {"input": call.input}
         if item["type"] == "function_call":
             arguments = self._arguments(call.arguments)
-        self._call_ids.add(call.call_id)
+        self._answered[call.call_id] = False
         name = flat_name(call.namespace, call.name)
         return ToolCall(call.call_id, name, arguments, {"item": item})
 
@@ -133,13 +134,16 @@ class ItemReader:
         arguments = item.get("arguments")
         if not isinstance(arguments, dict):
             arguments = {"input": arguments}
-        self._call_ids.add(call_id)
+        self._answered[call_id] = False
         return ToolCall(call_id, TOOL_SEARCH, arguments, {"item": item})
 
     def _result(self, item: Json, call_id: str | None, parts: list[Part]) -> Part:
-        if self._stored and call_id not in self._call_ids:
-            return Foreign(item["type"], in_words(item), False, {"item": item})
-        return ToolResult(parts, {"item": item}, call_id=call_id or "")
+        """A further output, or one that names no call, is no fault to be repaired."""
+        if call_id and not self._answered.get(call_id, self._stored):
+            if call_id in self._answered:  # else repair will find it an orphan
+                self._answered[call_id] = True
+            return ToolResult(parts, {"item": item}, call_id=call_id)
+        return Document(parts, {"item": item}, labels=["Output of a tool:"])
 
     def _found_tools(
         self, item: Json, call_id: str | None, where: str
