@@ -130,6 +130,7 @@ class ResponseCollector:
             item = output_items.search_item(block)
         else:
             item = block.extras["item"]
+            item = {**item, "type": str(item.get("type"))}
         return self._with_id(item)
 
     def _with_id(self, item: Json) -> Json:

@@ -21,6 +21,10 @@ _ID_PREFIXES = {
 _CALL_KINDS = {"custom": "custom_tool_call", TOOL_SEARCH: "tool_search_call"}
 
 
+class _CustomArguments(msgspec.Struct):
+    input: str
+
+
 def our_id(kind: str, request_id: str, index: int) -> str:
     """Clients store it, so every later release must know it for ours."""
     return f"{_ID_PREFIXES.get(kind, 'item')}_sk{request_id}_{index}"
@@ -74,7 +78,7 @@ def call_item(call: WholeCall, tool: Tool | None) -> Json:
     if item["type"] == "custom_tool_call":
         item["input"] = _raw_input(call.arguments)
     elif item["type"] == "tool_search_call":
-        item["arguments"] = msgspec.json.decode(call.arguments)
+        item["arguments"] = msgspec.Raw(msgspec.json.format(call.arguments, indent=-1))
     else:
         item["arguments"] = call.arguments
     return {**item, "status": "completed"}
@@ -117,7 +121,7 @@ def _takes_ciphertext(tool: Tool) -> bool:
 
 def _raw_input(arguments: str) -> str:
     """We guess at no other arguments. The tool refuses them, and the model is told."""
-    match msgspec.json.decode(arguments):
-        case {"input": str(text)}:
-            return text
-    return arguments
+    try:
+        return msgspec.json.decode(arguments, type=_CustomArguments).input
+    except msgspec.DecodeError:
+        return arguments

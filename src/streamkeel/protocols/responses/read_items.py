@@ -59,7 +59,8 @@ class ItemReader:
         self._tools = tools
         self._room = room
         self._stored = stored
-        self._answered: dict[str, bool] = {}  # each call, by its id
+        self._called: set[str] = set()  # the ids of all calls
+        self._awaited: set[str] = set()  # and of those with no output yet
 
     def read(self, items: list[Json]) -> None:
         leading = count_leading(items)
@@ -97,7 +98,7 @@ class ItemReader:
         if kind in ("function_call", "custom_tool_call"):
             return Role.MODEL, [self._call(item, where)]
         if kind == "tool_search_call" and call_id and _is_clients(item):
-            return Role.MODEL, [self._search_call(item, call_id)]
+            return Role.MODEL, [self._search_call(item)]
         if kind in _OUTPUTS:
             output = checked(item, fields.GivenOutput, where).output
             parts = parts_of(output, f"{where}.output", None)
@@ -117,9 +118,12 @@ class ItemReader:
         arguments = {"input": call.input}
         if item["type"] == "function_call":
             arguments = self._arguments(call.arguments)
-        self._answered[call.call_id] = False
-        name = flat_name(call.namespace, call.name)
-        return ToolCall(call.call_id, name, arguments, {"item": item})
+        return self._made(item, flat_name(call.namespace, call.name), arguments)
+
+    def _made(self, item: Json, name: str, arguments: Json) -> ToolCall:
+        self._called.add(item["call_id"])
+        self._awaited.add(item["call_id"])
+        return ToolCall(item["call_id"], name, arguments, {"item": item})
 
     def _arguments(self, text: str) -> Json:
         """A history may hold a call that a model botched."""
@@ -130,18 +134,18 @@ class ItemReader:
         self.size += size
         return value if isinstance(value, dict) else {"input": text}
 
-    def _search_call(self, item: Json, call_id: str) -> ToolCall:
+    def _search_call(self, item: Json) -> ToolCall:
         arguments = item.get("arguments")
         if not isinstance(arguments, dict):
             arguments = {"input": arguments}
-        self._answered[call_id] = False
-        return ToolCall(call_id, TOOL_SEARCH, arguments, {"item": item})
+        return self._made(item, TOOL_SEARCH, arguments)
 
     def _result(self, item: Json, call_id: str | None, parts: list[Part]) -> Part:
         """A further output, or one that names no call, is no fault to be repaired."""
-        if call_id and not self._answered.get(call_id, self._stored):
-            if call_id in self._answered:  # else repair will find it an orphan
-                self._answered[call_id] = True
+        is_awaited = call_id in self._awaited
+        is_orphan = call_id not in self._called and not self._stored
+        if call_id and (is_awaited or is_orphan):
+            self._awaited.discard(call_id)
             return ToolResult(parts, {"item": item}, call_id=call_id)
         return Document(parts, {"item": item}, labels=["Output of a tool:"])
 
