@@ -1,10 +1,12 @@
 """A Responses request as a `Prompt`."""
 
+import math
 from functools import partial
 
 from msgspec import structs
 
 from streamkeel.clients import client_of
+from streamkeel.clients.chat_client import CHAT_CLIENT
 from streamkeel.clients.codex import CODEX, is_codex
 from streamkeel.core.client import Client
 from streamkeel.core.failure import Cause, Failure, Headers, HttpError, Json
@@ -29,7 +31,7 @@ from streamkeel.protocols.responses.request_fields import ChosenTool, ResponseOp
 NO_LIMIT = 128_000  # encoders lower it to the model's own
 _MODES = {"required": ToolMode.ANY, "none": ToolMode.NONE}
 _STORED = ("previous_response_id", "conversation", "prompt")
-_SDK = structs.replace(CODEX, hears_errors_in_stream=False, offers_search_unasked=False)
+_SDK = structs.replace(CHAT_CLIENT, pulse_seconds=math.inf)  # keepalives are events
 
 
 def parse(request: Request, *, room: int, counting: bool) -> Prompt:
