@@ -19,7 +19,7 @@ from streamkeel.core import marks
 from streamkeel.lab.callers.base import Question
 from streamkeel.lab.callers.responses import RESPONSES_CALLER, response_of
 from streamkeel.lab.faults import Fault, broken
-from streamkeel.lab.frames import PROMPT_TOKENS, Call, Think, frames
+from streamkeel.lab.frames import PROMPT_TOKENS, Call, Think, frames, gemini_chunk
 from streamkeel.lab.model import turns
 from streamkeel.lab.upstream import Play
 
@@ -191,3 +191,18 @@ async def test_a_refusal_is_not_one_that_codex_asks_again_after(autojump_clock):
         codex = await ask(rig, headers=AS_CODEX)
 
     assert response_of(codex)["error"]["code"] == "invalid_prompt"
+
+
+async def test_an_upstreams_search_is_an_item_that_can_go_back(autojump_clock):
+    found = {"web": {"uri": "https://example.org/keels", "title": "Keels"}}
+    grounding = {"webSearchQueries": ["keels"], "groundingChunks": [found]}
+    ending = {"finishReason": "STOP", "groundingMetadata": grounding}
+    play = Play([gemini_chunk({"text": "They are heavy."}, {}, ending)])
+    async with gateway("gemini", play, says("Yes.")) as rig:
+        seen = await ask(rig, request(tools=[{"type": "web_search"}]))
+        after = await ask(rig, request(user("Hello."), *output(seen), user("Sure?")))
+
+    [search] = output(seen, "web_search_call")
+    assert search["action"]["query"] == "keels"
+    assert search["action"]["sources"][0]["url"] == "https://example.org/keels"
+    assert gist(after).text == "Yes."
