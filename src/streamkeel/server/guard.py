@@ -5,7 +5,7 @@ A web page in the user's browser can reach loopback too, so that alone is no pro
 
 import hmac
 from functools import lru_cache
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from streamkeel.config.keys import GATEWAY_KEY_HEADER
 from streamkeel.core.failure import HttpError
@@ -44,6 +44,10 @@ def check_key(client: Connection, key: str | None) -> None:
     wanted = key.encode()
     for name, value in client.headers:
         if _carries_key(name, value, wanted):
+            return
+    for parameter, text in parse_qsl(client.query.removeprefix("?")):
+        # Google's clients may put it there. No frontend keeps this parameter.
+        if parameter == "key" and hmac.compare_digest(text.encode(), wanted):
             return
     raise HttpError(401, _WRONG_KEY)
 

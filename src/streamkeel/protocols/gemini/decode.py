@@ -94,9 +94,8 @@ class GeminiDecoder(FrameDecoder):
                 self._finish_reason = "SAFETY"
             return
         candidate = frame.candidates[0]
-        if candidate.content:
-            for part in candidate.content.parts or ():
-                self._part(part, candidate)
+        if candidate.content and candidate.content.parts:
+            self._parts(candidate.content.parts, candidate)
         if candidate.grounding_metadata:
             self._findings.add(candidate.grounding_metadata)
         if candidate.continuation_token:  # it may come before the finish reason
@@ -130,9 +129,12 @@ class GeminiDecoder(FrameDecoder):
         if reason == "CONTINUATION":
             self._events.append(Finished(Stop.LIMIT, checkpoint=self._checkpoint))
         else:
-            self._events += self._findings.report(self._request_id, self._expected)
-            self._events.append(Finished(_STOPS[reason]))
+            self._events += self._ending(_STOPS[reason])
         return True
+
+    def _ending(self, stop: Stop) -> list[Event]:
+        found = self._findings.report(self._request_id, self._expected)
+        return [*found, Finished(stop)]
 
     def cut_call(self) -> CutCall | None:
         call = self._held_call
@@ -150,19 +152,22 @@ class GeminiDecoder(FrameDecoder):
             return self._usage
         old = self._usage
         prompt, cached, output = old.prompt, old.cache_read, 0
+        reasoning = 0
         for raw in reversed(self._unread_counts):
             counts = None
             with suppress(*sse.UNREADABLE):
                 counts = msgspec.json.decode(raw)
             if not output:
-                output = count_in(counts, "candidatesTokenCount")
-                output += count_in(counts, "thoughtsTokenCount")
+                reasoning = count_in(counts, "thoughtsTokenCount")
+                output = count_in(counts, "candidatesTokenCount") + reasoning
             if counted := count_in(counts, "promptTokenCount"):
                 prompt, cached = counted, count_in(counts, "cachedContentTokenCount")
                 break
         self._unread_counts.clear()
         uncached = max(prompt - cached, 0)
-        self._usage = Usage(uncached, cached, 0, output or old.output, searches)
+        if not output:
+            output, reasoning = old.output, old.reasoning
+        self._usage = Usage(uncached, cached, 0, output, searches, reasoning=reasoning)
         return self._usage
 
     def _stop(self, reason: str) -> None:
@@ -173,6 +178,10 @@ class GeminiDecoder(FrameDecoder):
             raise Failure(cause, unknown_finish(reason))
         if reason == "STOP":
             self._release_ended_call()
+
+    def _parts(self, parts: list[ReplyPart], candidate: Candidate) -> None:
+        for part in parts:
+            self._part(part, candidate)
 
     def _part(self, part: ReplyPart, candidate: Candidate) -> None:
         if part.function_call:
@@ -263,6 +272,8 @@ class GeminiDecoder(FrameDecoder):
 
     def _sign(self, place: str) -> None:
         if self._signature:
-            payload = f"{place}:{self._signature}"
-            self._events.append(Signed(marks.sign(self._origin, payload)))
+            self._events.append(Signed(self._tagged(place, self._signature)))
             self._signature = None
+
+    def _tagged(self, place: str, signature: str) -> str:
+        return marks.sign(self._origin, f"{place}:{signature}")

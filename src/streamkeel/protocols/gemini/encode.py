@@ -15,7 +15,7 @@ _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 8192}
 _SMALLEST_BUDGET = 512
 _DYNAMIC = -1  # the model decides
 _MODEST_LIMIT = 8192  # every Gemini takes it, and thinking counts against it
-_IN_PIECES = "streamFunctionCallArguments"
+IN_PIECES = "streamFunctionCallArguments"
 _WHOLE_CALLS = "no streamed call arguments"  # a change of the plain form
 
 
@@ -29,8 +29,7 @@ class SearchSupport(NamedTuple):
 def request(ask: Ask, path: str, support: SearchSupport) -> Outbound:
     conversation = Conversation(ask)
     body = prompt_body(ask, conversation, support)
-    config = _generation_config(ask, conversation.changes)
-    limit = config.get("maxOutputTokens")
+    config = generation_config(ask, conversation.changes)
     body["generationConfig"] = {**config, **_json_schema(ask, body)}
     if ask.checkpoint:
         body["continuationToken"] = ask.checkpoint
@@ -44,17 +43,22 @@ def request(ask: Ask, path: str, support: SearchSupport) -> Outbound:
         path,
         body,
         tool_names=conversation.tool_names,
-        unlimited=limit is None or limit > ask.max_tokens,
+        unlimited=is_unlimited(config, ask),
         expected=expected,
         simplified=sorted(conversation.changes),
         advice=conversation.advice,
     )
 
 
+def is_unlimited(config: Json, ask: Ask) -> bool:
+    limit = config.get("maxOutputTokens")
+    return limit is None or limit > ask.max_tokens
+
+
 def asks_for_pieces(outbound: Outbound) -> bool:
     """Whether the request asks for calls' arguments as they are written."""
     config = outbound.body.get("toolConfig", {})
-    return _IN_PIECES in config.get("functionCallingConfig", {})
+    return IN_PIECES in config.get("functionCallingConfig", {})
 
 
 def prompt_body(ask: Ask, conversation: Conversation, support: SearchSupport) -> Json:
@@ -87,12 +91,17 @@ def _calling_config(ask: Ask, conversation: Conversation) -> Json:
     config = _calling_mode(ask, conversation)
     if not ask.target.facts.streams_calls or config.get("mode") == "NONE":
         return config
+    return config | request_for_pieces(ask, conversation.changes)
+
+
+def request_for_pieces(ask: Ask, changes: set[str]) -> Json:
+    """For a model that can send a call in pieces, unless that may be its trouble."""
     if Complaint.STREAMED_CALLS.found_in(ask.complaints):
-        return config
+        return {}
     if ask.plain:
-        conversation.changes.add(_WHOLE_CALLS)
-        return config
-    return {**config, _IN_PIECES: True}
+        changes.add(_WHOLE_CALLS)
+        return {}
+    return {IN_PIECES: True}
 
 
 def _calling_mode(ask: Ask, conversation: Conversation) -> Json:
@@ -138,7 +147,7 @@ def _json_schema(ask: Ask, body: Json) -> Json:
     }
 
 
-def _generation_config(ask: Ask, changes: set[str]) -> Json:
+def generation_config(ask: Ask, changes: set[str]) -> Json:
     if Complaint.TUNING.found_in(ask.complaints):
         return {}
     config = _tuning(ask)
@@ -153,7 +162,7 @@ def _generation_config(ask: Ask, changes: set[str]) -> Json:
 
 def _tuning(ask: Ask) -> Json:
     prompt, facts = ask.prompt, ask.target.facts
-    thinking = _thinking_config(ask)
+    thinking = thinking_config(ask)
     can_think = bool(facts.thinking_budget or facts.thinking_levels)
     thinks = can_think and thinking.get("thinkingBudget") != 0
     if thinks and prompt.thinks:
@@ -172,7 +181,7 @@ def _tuning(ask: Ask) -> Json:
     return config
 
 
-def _thinking_config(ask: Ask) -> Json:
+def thinking_config(ask: Ask) -> Json:
     facts, wanted = ask.target.facts, tuning.wanted_level(ask)
     if facts.thinking_budget:
         budget = _BUDGETS.get(wanted or "", _DYNAMIC)

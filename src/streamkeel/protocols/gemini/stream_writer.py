@@ -1,0 +1,104 @@
+"""A Gemini reply as server-sent events, or as a JSON array that grows."""
+
+from abc import abstractmethod
+
+import msgspec
+
+from streamkeel.core.events import Usage
+from streamkeel.core.failure import Failure, Json
+from streamkeel.core.prompt import Prompt
+from streamkeel.protocols.gemini.error_body import cut_error
+from streamkeel.protocols.gemini.part_writer import PartWriter, with_parts
+
+_DATA, _END = b"data: ", b"\r\n\r\n"
+# Google's JavaScript SDK skips an error frame, and would take the reply for whole.
+_NO_JSON = _DATA + b"streamkeel: the reply is incomplete" + _END
+# Some clients end a line at each of these. The first two stand only between values.
+_LINE_ENDS = {
+    b"\n": b" ",
+    b"\r": b" ",
+    **{end.encode(): b"\\u%04x" % ord(end) for end in "\x85\u2028\u2029"},
+}
+
+
+class ChunkWriter(PartWriter):
+    """Makes a response of each part at once.
+
+    The keepalive is white space, since one comment makes Gemini CLI lose all the rest.
+    """
+
+    keepalive = b"\r\n\r\n"
+
+    def __init__(self, prompt: Prompt, request_id: str, *, shows_thoughts: bool) -> None:
+        super().__init__(prompt, request_id, shows_thoughts=shows_thoughts)
+        self._ready: list[bytes] = []
+        self._owes_bytes = False  # for a step that makes no part, but must be heard
+
+    @abstractmethod
+    def _send(self, response: Json, *, last: bool = False) -> None: ...
+
+    def take(self) -> bytes:
+        data = b"".join(self._ready)
+        if self._owes_bytes and not data:
+            data = self.keepalive
+        self._ready.clear()
+        self._owes_bytes = False
+        return data
+
+    def start(self, extras: Json, usage: Usage) -> None:
+        super().start(extras, usage)
+        self._owes_bytes = True
+
+    def text(self, text: str) -> None:
+        super().text(text)
+        self._owes_bytes |= not text
+
+    def thinking(self, text: str) -> None:
+        super().thinking(text)
+        self._owes_bytes |= not text
+
+    def fail(self, failure: Failure, usage: Usage) -> None:
+        self._send(cut_error(failure), last=True)
+
+    def _add(self, part: Json) -> None:
+        self._send(with_parts([part], {"index": 0}) | self._heading)
+
+    def _end(self, last_part: Json, candidate: Json | None, response: Json) -> None:
+        if candidate is not None:
+            response = with_parts([last_part], candidate) | response
+        self._send(response, last=True)
+
+
+class SseWriter(ChunkWriter):
+    """For `alt=sse`."""
+
+    def fail(self, failure: Failure, usage: Usage) -> None:
+        super().fail(failure, usage)
+        self._ready.append(_NO_JSON)
+
+    def _send(self, response: Json, *, last: bool = False) -> None:
+        line = msgspec.json.encode(response)
+        for end, spelling in _LINE_ENDS.items():
+            line = line.replace(end, spelling)
+        self._ready += (_DATA, line, _END)
+
+
+class ArrayWriter(ChunkWriter):
+    """For a stream without `alt=sse`."""
+
+    _before = b"["
+
+    def _send(self, response: Json, *, last: bool = False) -> None:
+        self._ready += (self._before, msgspec.json.encode(response))
+        self._before = b",\r\n"
+        if last:
+            self._ready.append(b"]")
+
+
+def split_ending(ending: bytes) -> list[bytes]:
+    """Gemini CLI reports an error in its own words only if one read holds it alone."""
+    if not ending.endswith(_END + _NO_JSON):
+        return [ending]
+    frames = ending.removesuffix(_END + _NO_JSON)
+    start = frames.rfind(b"\n") + 1 + len(_DATA)
+    return [frames[:start], frames[start:], _END + _NO_JSON]
