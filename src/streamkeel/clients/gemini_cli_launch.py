@@ -1,7 +1,136 @@
-"""Not built yet."""
+"""How `run` sets Gemini CLI up.
 
+The environment wins over any `.env` file, but a saved login wins over the environment.
+With a key for the Gemini API or Vertex AI the CLI goes where it is told, and with any
+other login it goes straight to Google.
+"""
+
+import re
+import sys
+from collections.abc import Mapping
+from itertools import takewhile
+from pathlib import Path
+
+from streamkeel.clients.gemini_cli_settings import (
+    FOLDER,
+    LOGIN,
+    SETTINGS,
+    SettingsFile,
+    home_with_login,
+    own_home,
+)
 from streamkeel.clients.launch import Doorway, Launch
+from streamkeel.config.settings import SettingsError
+
+_API_KEY, _VERTEX = "gemini-api-key", "vertex-ai"
+_PROGRAM = re.compile(r"gemini(\.js|-cli(@.*)?)?")
+_OTHER_AGENTS = ("claude", "codex", "opencode")
+_SANDBOX_OPTION = re.compile(r"--sandbox(=true)?|-[dy]*s[dy]*")
+_OFF = ("", "0", "false", "none")
 
 
 def prepare(launch: Launch, doorway: Doorway) -> Launch:
-    return launch
+    arguments = _arguments(launch.command)
+    if arguments is None:
+        return launch
+    env = dict(launch.env)
+    own = own_home(env)
+    system, defaults = _system_files(env)
+    project = SettingsFile(Path.cwd() / FOLDER / SETTINGS)
+    user = SettingsFile(own / FOLDER / SETTINGS)
+    files = [system, project, user, defaults]  # the first wins
+    _refuse_sandbox(arguments, env, files)
+    _refuse_other_logins(files, above_user=[system, project])
+
+    # A project's file counts only if the CLI trusts the folder, so either may be used.
+    logins = [file.get(*LOGIN) for file in files]
+    if (system.get(*LOGIN) or user.get(*LOGIN)) not in (_API_KEY, _VERTEX):
+        login = _VERTEX if _enforced(files) == _VERTEX else _API_KEY
+        logins.append(login)
+        env["GEMINI_CLI_HOME"] = str(home_with_login(own, user, login))
+        trust = own / FOLDER / "trustedFolders.json"
+        env.setdefault("GEMINI_CLI_TRUSTED_FOLDERS_PATH", str(trust))
+    env["GOOGLE_GEMINI_BASE_URL"] = env["GOOGLE_VERTEX_BASE_URL"] = doorway.url
+    env["GEMINI_API_KEY"] = doorway.key
+    if _VERTEX in logins:
+        env["GOOGLE_API_KEY"] = doorway.key
+    return Launch(launch.command, env)
+
+
+def _arguments(command: list[str]) -> list[str] | None:
+    """Gemini CLI's own, or None if it is not the agent that the command runs."""
+    for position, word in enumerate(command):
+        name = Path(word).name
+        if name in _OTHER_AGENTS:
+            break
+        if _PROGRAM.fullmatch(name):
+            return list(takewhile(lambda word: word != "--", command[position + 1 :]))
+    return None
+
+
+def _system_files(env: Mapping[str, str]) -> tuple[SettingsFile, SettingsFile]:
+    folder = "/etc/gemini-cli"
+    if sys.platform == "darwin":
+        folder = "/Library/Application Support/GeminiCli"
+    system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or f"{folder}/{SETTINGS}")
+    defaults = env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
+    beside = system.with_name("system-defaults.json")
+    return SettingsFile(system), SettingsFile(Path(defaults or beside))
+
+
+def _enforced(files: list[SettingsFile]) -> object:
+    given = (file.get("security", "auth", "enforcedType") for file in files)
+    return next(filter(None, given), None)
+
+
+def _refuse_other_logins(
+    files: list[SettingsFile], *, above_user: list[SettingsFile]
+) -> None:
+    for file in files:
+        names = ["enforcedType"]
+        if file in above_user:
+            names.append("selectedType")
+        for name in names:
+            login = file.get("security", "auth", name)
+            if login and login not in (_API_KEY, _VERTEX):
+                advice = f'remove it, or set it to "{_API_KEY}"'
+                if file.path.parent.parent == Path.cwd():
+                    advice += ", or start in another folder"
+                raise SettingsError(
+                    f"{file.path} sets security.auth.{name} to a login that would keep "
+                    f"Gemini CLI from this gateway; {advice}"
+                )
+
+
+def _refuse_sandbox(
+    arguments: list[str], env: Mapping[str, str], files: list[SettingsFile]
+) -> None:
+    source, sandbox = _sandbox(arguments, env, files)
+    sandbox = str(sandbox).strip().lower()
+    is_seatbelt = sys.platform == "darwin" and sandbox in ("1", "true", "sandbox-exec")
+    if sandbox in _OFF or is_seatbelt or env.get("SANDBOX"):
+        return  # it runs on this machine's network
+    raise SettingsError(
+        f"{source} puts Gemini CLI in a container, which cannot reach this gateway; "
+        "turn the sandbox off, or use `streamkeel serve` at an address that it can reach"
+    )
+
+
+def _sandbox(
+    arguments: list[str], env: Mapping[str, str], files: list[SettingsFile]
+) -> tuple[str, object]:
+    """What decides on the sandbox, and how."""
+    for word in arguments:
+        if _SANDBOX_OPTION.fullmatch(word):
+            return f"`{word}`", True
+    if named := env.get("GEMINI_SANDBOX", "").strip():
+        return "GEMINI_SANDBOX", named
+    if {"--no-sandbox", "--sandbox=false"} & set(arguments):
+        return "", False
+    for file in files:
+        setting = file.get("tools", "sandbox")
+        if isinstance(setting, dict):
+            setting = bool(setting.get("enabled")) and setting.get("command", True)
+        if setting is not None:
+            return f"tools.sandbox in {file.path}", setting
+    return "", False

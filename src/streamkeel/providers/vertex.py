@@ -9,7 +9,6 @@ from streamkeel.core.dialect import Ask, Dialect, Outbound
 from streamkeel.core.failure import Cause, Failure, Json
 from streamkeel.core.target import Access
 from streamkeel.protocols.anthropic.dialect import Messages
-from streamkeel.protocols.anthropic.encode import prompt_body
 from streamkeel.protocols.gemini.dialect import Gemini
 from streamkeel.protocols.gemini.encode import SearchSupport
 from streamkeel.providers.base import Provider
@@ -105,8 +104,8 @@ class VertexClaude(Messages):
         del body["model"]
         return self._outbound(ask, ask.target.model, ":streamRawPredict", body)
 
-    def encode_count(self, ask: Ask) -> Outbound:
-        return self._outbound(ask, "count-tokens", ":rawPredict", prompt_body(ask))
+    def addressed_count(self, ask: Ask, body: Json) -> Outbound:
+        return self._outbound(ask, "count-tokens", ":rawPredict", body)
 
     def _outbound(self, ask: Ask, model: str, method: str, body: Json) -> Outbound:
         path = _model_path("v1", self._location, "anthropic", model) + method

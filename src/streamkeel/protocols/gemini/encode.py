@@ -69,6 +69,8 @@ def prompt_body(ask: Ask, conversation: Conversation, support: SearchSupport) ->
         tools.append({"functionDeclarations": _declarations(conversation)})
         if calling := _calling_config(ask, conversation):
             config["functionCallingConfig"] = calling
+    if not (conversation.needs_search or ask.target.facts.search_with_tools):
+        conversation.search = None
     search = conversation.search
     if search and ask.prompt.choice.mode is not ToolMode.NONE:
         tools.append({"googleSearch": _search(ask, conversation, search, support)})
@@ -141,10 +143,10 @@ def _json_schema(ask: Ask, body: Json) -> Json:
     if uses_tools and not ask.target.facts.search_with_tools:
         problem = "cannot have a JSON schema and tools in one request"
         raise unsupported(f"{ask.target.model} {problem}")
-    return {
-        "responseMimeType": "application/json",
-        "responseJsonSchema": ask.prompt.schema,
-    }
+    config: Json = {"responseMimeType": "application/json"}
+    if ask.prompt.schema:  # an empty one asks for any JSON
+        config["responseJsonSchema"] = ask.prompt.schema
+    return config
 
 
 def generation_config(ask: Ask, changes: set[str]) -> Json:

@@ -32,17 +32,13 @@ _RETRY_WORDS = re.compile(
 )
 
 
-def response_status(error: HttpError) -> int:
-    if error.retry_after is None and error.status >= 500:
-        return FINAL
-    return error.status
-
-
 def worded(error: HttpError) -> tuple[bytes, Headers]:
-    wait = _wait(error)
-    status = response_status(error)
-    fields = _fields(status, str(error), error.status)
-    if status == 429:
+    """A lasting server error's status becomes `FINAL`."""
+    wait, true_status = _wait(error), error.status
+    if error.retry_after is None and true_status >= 500:
+        error.status = FINAL
+    fields = _fields(error.status, str(error), true_status)
+    if true_status == 429:
         fields["details"] = [{"@type": _RETRY_INFO, "retryDelay": f"{wait}s"}]
     hint = (b"retry-after", b"%d" % wait)
     if error.retry_after is None:

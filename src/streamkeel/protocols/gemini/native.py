@@ -6,7 +6,7 @@ from streamkeel.core.prompt import ToolKind, ToolMode
 from streamkeel.protocols.gemini import encode
 from streamkeel.protocols.gemini.native_contents import native_contents
 from streamkeel.protocols.gemini.request_shapes import without
-from streamkeel.protocols.translation.conversation import readable_history
+from streamkeel.protocols.translation import plain
 
 _LIMIT, _THINKING = "maxOutputTokens", "thinkingConfig"
 _TUNING = (_LIMIT, _THINKING, "temperature", "topP", "topK")
@@ -27,7 +27,9 @@ def may_ask_for_pieces(ask: Ask) -> bool:
 
 def request(ask: Ask, path: str) -> Outbound:
     changes: set[str] = set()
-    messages = readable_history(ask, changes) if is_renamed(ask) else ask.messages
+    messages = ask.messages
+    if ask.plain and is_renamed(ask):
+        messages = plain.history(ask, changes)
     body = without(ask.prompt.extras, "model")  # the path names it
     body["contents"] = native_contents(ask, messages)
     config = _generation_config(ask, changes)

@@ -8,7 +8,7 @@ from streamkeel.core.failure import Failure, HttpError, Json
 from streamkeel.core.frontend import Request
 from streamkeel.core.prompt import Part, Prompt, Text
 from streamkeel.protocols.gemini import addresses
-from streamkeel.protocols.gemini.estimate import estimate_tokens
+from streamkeel.protocols.responses.estimate import estimate_tokens
 from streamkeel.protocols.gemini.google_schema import json_schema
 from streamkeel.protocols.gemini.read_contents import messages_of, parts_of
 from streamkeel.protocols.gemini.read_tools import tools_of
@@ -26,7 +26,6 @@ from streamkeel.protocols.translation.conversation import unsupported
 NO_LIMIT = 128_000  # encoders lower it to the model's own
 _LONGEST_MODEL = 512
 _JSON = "application/json"
-_JSON_ONLY = "Answer with one JSON value and nothing else, and no code fence around it."
 
 
 def parse(request: Request, *, room: int, counting: bool) -> Prompt:
@@ -37,9 +36,7 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
     body = _body(given, counting)
     config = _config(body)
     thinking = thinking_config(body)
-    system, schema = _system(body), _schema(config)
-    if config.response_mime_type == _JSON and schema is None:
-        system.append(Text(_JSON_ONLY))
+    system = _system(body)
     messages = messages_of(listed(body["contents"]))
     tools, choice = tools_of(body)
     query = addresses.harmless_query(request.query)
@@ -54,7 +51,7 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
         choice=choice,
         max_tokens=config.max_output_tokens or NO_LIMIT,
         stop_sequences=config.stop_sequences or (),
-        schema=schema,
+        schema=_schema(config),
         thinks=thinking.thinking_budget != 0,  # Gemini thinks unless it is told not to
         thinking_budget=max(thinking.thinking_budget or 0, 0) or None,
         effort=(thinking.thinking_level or "").lower() or None,
@@ -114,9 +111,11 @@ def _system(body: Json) -> list[Part]:
 
 def _schema(config: GenerationFields) -> Json | None:
     given = config.response_json_schema or config.response_schema
-    if not given or config.response_mime_type not in (None, _JSON):
-        return None
-    return json_schema(given)
+    if config.response_mime_type == _JSON:
+        return json_schema(given or {})
+    if given and config.response_mime_type is None:
+        return json_schema(given)
+    return None
 
 
 def _untranslatable(body: Json, config: GenerationFields) -> Failure | None:
