@@ -23,6 +23,7 @@ from streamkeel.clients.launch import Doorway, Launch
 from streamkeel.config.settings import SettingsError
 
 _API_KEY, _VERTEX = "gemini-api-key", "vertex-ai"
+_KEY_VARIABLES = {_API_KEY: "GEMINI_API_KEY", _VERTEX: "GOOGLE_API_KEY"}
 _PROGRAM = re.compile(r"gemini(\.js|-cli(@.*)?)?")
 _OTHER_AGENTS = ("claude", "codex", "opencode")
 _SANDBOX_OPTION = re.compile(r"--sandbox(=true)?|-[dy]*s[dy]*")
@@ -51,9 +52,9 @@ def prepare(launch: Launch, doorway: Doorway) -> Launch:
         trust = own / FOLDER / "trustedFolders.json"
         env.setdefault("GEMINI_CLI_TRUSTED_FOLDERS_PATH", str(trust))
     env["GOOGLE_GEMINI_BASE_URL"] = env["GOOGLE_VERTEX_BASE_URL"] = doorway.url
-    env["GEMINI_API_KEY"] = doorway.key
-    if _VERTEX in logins:
-        env["GOOGLE_API_KEY"] = doorway.key
+    for kind, variable in _KEY_VARIABLES.items():
+        if kind in logins:  # with both keys, it would print warnings
+            env[variable] = doorway.key
     return Launch(launch.command, env)
 
 
@@ -112,7 +113,7 @@ def _refuse_sandbox(
         return  # it runs on this machine's network
     raise SettingsError(
         f"{source} puts Gemini CLI in a container, which cannot reach this gateway; "
-        "turn the sandbox off, or use `streamkeel serve` at an address that it can reach"
+        "turn the sandbox off, or use `streamkeel serve` where it can be reached"
     )
 
 

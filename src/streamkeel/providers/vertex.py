@@ -57,10 +57,8 @@ class VertexProvider(Provider):
         if not project:
             advice = "set `project` for this upstream"
             raise Failure(Cause.AUTH, f"the credentials name no project; {advice}")
-        url = self.base_url + path.replace(_PROJECT, project)
-        return Access(
-            self.base_url, url, grant.headers, [grant.token], self.settings.http2
-        )
+        path = path.replace(_PROJECT, project)
+        return self.access(path, grant.headers, [grant.token])
 
     def heard(self, status: int) -> None:
         if status == 401:  # the token was revoked before its time

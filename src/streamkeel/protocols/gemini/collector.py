@@ -15,7 +15,9 @@ class PartCollector(PartWriter):
 
     keepalive = b""
 
-    def __init__(self, prompt: Prompt, request_id: str, *, shows_thoughts: bool) -> None:
+    def __init__(
+        self, prompt: Prompt, request_id: str, *, shows_thoughts: bool
+    ) -> None:
         super().__init__(prompt, request_id, shows_thoughts=shows_thoughts)
         self._runs: list[list[Json]] = []  # each becomes one part
         self._document = b""

@@ -4,7 +4,6 @@ from streamkeel.core import marks
 from streamkeel.core.dialect import Ask
 from streamkeel.core.failure import Json
 from streamkeel.core.prompt import Media, Thought, ToolCall
-from streamkeel.protocols.gemini.signatures import DUMMY_SIGNATURE
 from streamkeel.protocols.translation import plain
 from streamkeel.protocols.translation.conversation import (
     Conversation,
@@ -12,6 +11,9 @@ from streamkeel.protocols.translation.conversation import (
     Reminder,
     Speech,
 )
+
+# Google's documented stand-in for the signature of a call that it did not make.
+DUMMY_SIGNATURE = "skip_thought_signature_validator"
 
 
 def contents_of(ask: Ask, conversation: Conversation) -> list[Json]:

@@ -43,7 +43,9 @@ def request(ask: Ask, path: str) -> Outbound:
         body["continuationToken"] = ask.checkpoint
     headers = [h for h in ask.prompt.headers if h[0].startswith(_ROUTING_HEADERS)]
     unlimited = is_renamed(ask) and encode.is_unlimited(config, ask)
-    return Outbound(path, body, headers, unlimited=unlimited, simplified=sorted(changes))
+    return Outbound(
+        path, body, headers, unlimited=unlimited, simplified=sorted(changes)
+    )
 
 
 def counted_body(ask: Ask) -> Json:

@@ -14,7 +14,7 @@ from streamkeel.core.prompt import (
     ToolResult,
 )
 from streamkeel.protocols.gemini.request_shapes import without
-from streamkeel.protocols.gemini.signatures import DUMMY_SIGNATURE
+from streamkeel.protocols.gemini.contents import DUMMY_SIGNATURE
 
 
 def native_contents(ask: Ask, messages: list[Message]) -> list[Json]:

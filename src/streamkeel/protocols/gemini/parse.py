@@ -6,9 +6,8 @@ from streamkeel.clients import client_of
 from streamkeel.clients.gemini_cli import GEMINI_CLI
 from streamkeel.core.failure import Failure, HttpError, Json
 from streamkeel.core.frontend import Request
-from streamkeel.core.prompt import Part, Prompt, Text
+from streamkeel.core.prompt import Part, Prompt
 from streamkeel.protocols.gemini import addresses
-from streamkeel.protocols.responses.estimate import estimate_tokens
 from streamkeel.protocols.gemini.google_schema import json_schema
 from streamkeel.protocols.gemini.read_contents import messages_of, parts_of
 from streamkeel.protocols.gemini.read_tools import tools_of
@@ -21,6 +20,7 @@ from streamkeel.protocols.gemini.request_shapes import (
 )
 from streamkeel.protocols.gemini.stream_writer import split_ending
 from streamkeel.protocols.json_body import decode
+from streamkeel.protocols.responses.estimate import estimate_tokens
 from streamkeel.protocols.translation.conversation import unsupported
 
 NO_LIMIT = 128_000  # encoders lower it to the model's own
@@ -125,7 +125,8 @@ def _untranslatable(body: Json, config: GenerationFields) -> Failure | None:
         "continuationToken": body.get("continuationToken"),
         "responseModalities": modalities - {"TEXT"},
         "responseLogprobs": config.response_logprobs,
-        "responseMimeType": config.response_mime_type not in (None, _JSON, "text/plain"),
+        "responseMimeType": config.response_mime_type
+        not in (None, _JSON, "text/plain"),
     }
     for name, is_used in uses.items():
         if is_used:

@@ -67,13 +67,17 @@ class Signer:
         if own or not foreign:
             return own
         end = self._written
-        return packed([CarriedThought(text, sign, end - at) for text, sign, at in foreign])
+        return packed(
+            [CarriedThought(text, sign, end - at) for text, sign, at in foreign]
+        )
 
 
 class PartWriter(ABC):
     """A `Writer` that makes parts. A subclass puts them in frames or in a document."""
 
-    def __init__(self, prompt: Prompt, request_id: str, *, shows_thoughts: bool) -> None:
+    def __init__(
+        self, prompt: Prompt, request_id: str, *, shows_thoughts: bool
+    ) -> None:
         self._heading: Json = {"modelVersion": prompt.model, "responseId": request_id}
         self._most_input = most_input_to_report(prompt.model, prompt.headers)
         self._shows_thoughts = shows_thoughts

@@ -1,7 +1,7 @@
 """Another provider's thinking, carried in a `thoughtSignature`.
 
-Clients replay signatures but not thoughts, while such a provider wants a thought's exact
-text back. Transcripts hold this form, so every later release must still read it.
+Clients replay signatures but not thoughts, while such a provider wants a thought's
+exact text back. Transcripts hold this form, so every later release must still read it.
 """
 
 import base64
@@ -9,11 +9,14 @@ import binascii
 
 import msgspec
 
-# Google's documented stand-in for the signature of a call that it did not make.
-DUMMY_SIGNATURE = "skip_thought_signature_validator"
+from streamkeel.protocols.gemini.contents import DUMMY_SIGNATURE
+
 _DUMMY_WORDS = (DUMMY_SIGNATURE, "context_engineering_is_the_way_to_go")
 # An SDK that is given one as bytes sends it in base64.
-DUMMIES = {*_DUMMY_WORDS, *(base64.b64encode(w.encode()).decode() for w in _DUMMY_WORDS)}
+DUMMIES = {
+    *_DUMMY_WORDS,
+    *(base64.b64encode(w.encode()).decode() for w in _DUMMY_WORDS),
+}
 
 _HEADING = b"streamkeel:1:g:"  # 15 bytes, so that its base64 is always the same
 _OPENING = base64.b64encode(_HEADING).decode()

@@ -29,7 +29,9 @@ class ChunkWriter(PartWriter):
 
     keepalive = b"\r\n\r\n"
 
-    def __init__(self, prompt: Prompt, request_id: str, *, shows_thoughts: bool) -> None:
+    def __init__(
+        self, prompt: Prompt, request_id: str, *, shows_thoughts: bool
+    ) -> None:
         super().__init__(prompt, request_id, shows_thoughts=shows_thoughts)
         self._ready: list[bytes] = []
         self._owes_bytes = False  # for a step that makes no part, but must be heard
