@@ -133,7 +133,7 @@ async def test_a_key_in_the_query_opens_the_door_and_goes_no_further(
 ):
     caplog.set_level(logging.DEBUG)
     secret = "the-gateways-own-key"
-    more = f'[recording]\nfolder = "{tmp_path}"\nwhen = "always"'
+    more = f'[recording]\ndirectory = "{tmp_path}"\nkeep = "all"'
     text = settings_for("http://localhost", dialect, more, top='client_key_env = "K"')
     config = Config(parse_settings(text), {"UPSTREAM_KEY": KEY, "K": secret})
     async with open_rig(config, in_turn(YES)) as rig:
