@@ -23,7 +23,6 @@ from streamkeel.lab.gemini_frames import checkpoint_chunk, finish_chunk, streame
 from streamkeel.lab.model import words_of
 from streamkeel.lab.upstream import Play
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 each_method = pytest.mark.parametrize("method", [SSE, WHOLE])
 YES = says("Yes.")
 DUMMY = "skip_thought_signature_validator"
@@ -37,7 +36,7 @@ IMAGE = {"inlineData": {"mimeType": "image/png", "data": "aW1n"}}
 TOOLS = [{"functionDeclarations": [{"name": "read", "behavior": "BLOCKING"}]}]
 
 
-async def test_a_request_goes_on_untouched():
+async def test_a_request_goes_on_untouched(autojump_clock):
     closing = {"text": "", "thoughtSignature": "ZW5k"}
     body = asking(
         {**user("Go.", {"hologram": {}}, {**IMAGE, "mediaResolution": {}}), "new": 1},
@@ -68,7 +67,7 @@ async def test_a_request_goes_on_untouched():
 
 
 @each_method
-async def test_a_reply_comes_back_untouched(method):
+async def test_a_reply_comes_back_untouched(autojump_clock, method):
     parts = [
         {"text": "Look.", "partMetadata": {"a": 1}},
         CODE,
@@ -113,12 +112,14 @@ def essence(responses):
         ],
         "grounding": [c.get("groundingMetadata") or None for c in candidates[-1:]],
         "reason": [c["finishReason"] for c in candidates[-1:]],
-        "feedback": responses[-1].get("promptFeedback"),
+        "feedback": [r["promptFeedback"] for r in responses if "promptFeedback" in r],
     }
 
 
 @each_method
-async def test_recorded_replies_come_back_as_they_were(recorded_streams, method):
+async def test_recorded_replies_come_back_as_they_were(
+    autojump_clock, recorded_streams, method
+):
     paths = [p for p in recorded_streams.glob("gemini/*.sse") if "error" not in p.name]
     assert len(paths) > 10
     for path in paths:
@@ -129,7 +130,7 @@ async def test_recorded_replies_come_back_as_they_were(recorded_streams, method)
         assert essence(responses_in(seen)) == essence(theirs), path.name
 
 
-async def test_the_history_is_repaired():
+async def test_the_history_is_repaired(autojump_clock):
     stray = {"functionResponse": {"name": "gone", "response": {"output": "Stray."}}}
     async with gateway("gemini", YES) as rig:
         await post(
@@ -144,7 +145,7 @@ async def test_the_history_is_repaired():
     assert [part["text"] for part in texts[1:]] == ["Stray.", "On."]
 
 
-async def test_a_signature_that_is_rejected_gives_way_to_the_stand_in():
+async def test_a_signature_that_is_rejected_gives_way_to_the_stand_in(autojump_clock):
     history = (user("Go."), model({**CALL, "thoughtSignature": "b2xk"}), user(RESULT))
     async with gateway(
         "gemini", error(400, "Corrupted thought signature."), YES
@@ -154,7 +155,7 @@ async def test_a_signature_that_is_rejected_gives_way_to_the_stand_in():
     assert sent(rig)["contents"][1] == model({**CALL, "thoughtSignature": DUMMY})
 
 
-async def test_the_clients_own_fault_is_not_tried_in_another_form():
+async def test_the_clients_own_fault_is_not_tried_in_another_form(autojump_clock):
     async with gateway("gemini", error(400, "Unknown name: temperature")) as rig:
         seen = await post(rig, asking(generationConfig={"temperature": 9}))
 
@@ -162,7 +163,7 @@ async def test_the_clients_own_fault_is_not_tried_in_another_form():
     assert len(rig.upstream.requests) == 1
 
 
-async def test_options_are_fitted_to_another_model():
+async def test_options_are_fitted_to_another_model(autojump_clock):
     thinking = {"thinkingBudget": 8192, "includeThoughts": True}
     config = {"temperature": 1, "seed": 7, "thinkingConfig": thinking}
     async with gateway("gemini", YES) as rig:
@@ -175,7 +176,7 @@ async def test_options_are_fitted_to_another_model():
     }
 
 
-async def test_a_resume_keeps_the_other_fields_and_signs_nothing():
+async def test_a_resume_keeps_the_other_fields_and_signs_nothing(autojump_clock):
     config = {"maxOutputTokens": 5000, "thinkingConfig": {"thinkingBudget": 30_000}}
     cuts = [cut_after(Think(words)) for words in ("One.", "Two.")]
     half = cut_after(*words_of(ANSWER)[:30])
@@ -188,7 +189,7 @@ async def test_a_resume_keeps_the_other_fields_and_signs_nothing():
     assert 4900 < config["maxOutputTokens"] < 5000 and sent(rig)["labels"] == {"a": "b"}
 
 
-async def test_a_cut_goes_on_from_its_checkpoint():
+async def test_a_cut_goes_on_from_its_checkpoint(autojump_clock):
     first = Play([checkpoint_chunk("One ", "token")], "reset")
     async with gateway("gemini", first, says("two.")) as rig:
         seen = await post(rig, asking())
@@ -197,7 +198,7 @@ async def test_a_cut_goes_on_from_its_checkpoint():
     assert sent(rig) == asking(continuationToken="token")
 
 
-async def test_a_call_in_pieces_comes_whole():
+async def test_a_call_in_pieces_comes_whole(autojump_clock):
     stream = [*streamed_call(Call("read", {"path": "a" * 40})), finish_chunk()]
     more = '[[models]]\nmatch = "*"\nstreams_calls = true'
     async with gateway("gemini", error(400, "No."), Play(stream), more=more) as rig:
@@ -223,6 +224,6 @@ async def test_a_call_in_pieces_comes_whole():
         {"candidates": [{"content": None, "index": None}], "usageMetadata": 1},
     ],
 )
-async def test_an_odd_frame_does_no_harm(frame):
+async def test_an_odd_frame_does_no_harm(autojump_clock, frame):
     async with gateway("gemini", Play([data_frame(frame)]), YES) as rig:
         assert gist(await post(rig, asking())).text == "Yes."

@@ -33,7 +33,6 @@ from streamkeel.lab.frames import Call, Think, frames
 from streamkeel.lab.model import words_of
 from streamkeel.lab.upstream import Play
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
 each_method = pytest.mark.parametrize("method", [SSE, ARRAY, WHOLE])
 THINKS = {"thinkingConfig": {"includeThoughts": True}}
@@ -43,7 +42,7 @@ HALF = words_of(ANSWER)[:30]
 
 @each_dialect
 @each_method
-async def test_a_healthy_reply(dialect, method):
+async def test_a_healthy_reply(autojump_clock, dialect, method):
     reply = says(Think("Hm"), Think("."), "One\u2029", "\x85two.", READ, every=0.1)
     async with gateway(dialect, reply) as rig:
         seen = await post(rig, asking(generationConfig=THINKS), method)
@@ -55,14 +54,14 @@ async def test_a_healthy_reply(dialect, method):
 
 
 @each_dialect
-async def test_thoughts_are_shown_only_if_asked_for(dialect):
+async def test_thoughts_are_shown_only_if_asked_for(autojump_clock, dialect):
     async with gateway(dialect, says(Think("Hm."), "Yes.", stop="max_tokens")) as rig:
         said = gist(await post(rig, asking()))
 
     assert (said.text, said.thinking, said.ending) == ("Yes.", "", "limit")
 
 
-async def test_a_call_that_is_written_on_many_lines_stays_in_one_frame():
+async def test_a_call_that_is_written_on_many_lines_stays_in_one_frame(autojump_clock):
     pieces = ['{\r\n  "path":\n', ' "a"\n}']
     stream = [*frames("anthropic", [])[:1], *lab.anthropic_call(0, READ, pieces)]
     stream += lab.anthropic_ending("tool_use", {"output_tokens": 3})
@@ -72,7 +71,7 @@ async def test_a_call_that_is_written_on_many_lines_stays_in_one_frame():
 
 @each_dialect
 @each_method
-async def test_a_cut_is_mended(dialect, method):
+async def test_a_cut_is_mended(autojump_clock, dialect, method):
     plays = (cut_after(Think("Hm")), cut_after(*HALF), goes_on_with(ANSWER))
     async with gateway(dialect, *plays) as rig:
         said = gist(await post(rig, asking(generationConfig=THINKS), method))
@@ -82,7 +81,9 @@ async def test_a_cut_is_mended(dialect, method):
 
 @each_dialect
 @pytest.mark.parametrize("method", [SSE, ARRAY])
-async def test_a_cut_that_nothing_mends_ends_in_a_final_error(dialect, method):
+async def test_a_cut_that_nothing_mends_ends_in_a_final_error(
+    autojump_clock, dialect, method
+):
     outage = error(503, "TypeError: fetch failed")
     async with gateway(dialect, cut_after(*HALF), outage) as rig:
         seen = await post(rig, asking(), method)
@@ -94,7 +95,7 @@ async def test_a_cut_that_nothing_mends_ends_in_a_final_error(dialect, method):
     assert "fetch failed" not in problem["message"]  # on which the CLI asks again
 
 
-async def test_the_error_comes_alone_between_two_pauses():
+async def test_the_error_comes_alone_between_two_pauses(autojump_clock):
     async with gateway("openai", cut_after(*HALF), more=NO_RECOVERY) as rig:
         seen = await post(rig, asking())
 
@@ -103,7 +104,7 @@ async def test_the_error_comes_alone_between_two_pauses():
     assert all(later - earlier >= 0.2 for (earlier, _), (later, _) in pairwise(last))
 
 
-async def test_a_cut_after_a_call_lets_it_run_once():
+async def test_a_cut_after_a_call_lets_it_run_once(autojump_clock):
     stream = frames("anthropic", [READ, "More"])[:-3]
     async with gateway("anthropic", Play(stream, "reset")) as rig:
         seen = await post(rig, asking())
@@ -114,7 +115,7 @@ async def test_a_cut_after_a_call_lets_it_run_once():
 
 @pytest.mark.parametrize("method", [SSE, ARRAY])
 @pytest.mark.parametrize("agent", ["GeminiCLI/0.72.0", "opencode/1.19.5"])
-async def test_a_long_silence_is_filled_with_white_space(method, agent):
+async def test_a_long_silence_is_filled_with_white_space(autojump_clock, method, agent):
     async with gateway("openai", says(Think("Hm."), "Late.", every=130)) as rig:
         seen = await post(rig, asking(), method, headers={"user-agent": agent})
 
@@ -137,7 +138,9 @@ async def test_a_long_silence_is_filled_with_white_space(method, agent):
         ),
     ],
 )
-async def test_an_early_failure_is_an_error_in_googles_shape(play, status, name, wait):
+async def test_an_early_failure_is_an_error_in_googles_shape(
+    autojump_clock, play, status, name, wait
+):
     async with gateway("openai", play) as rig:
         seen = await post(rig, asking())
 
@@ -146,7 +149,7 @@ async def test_an_early_failure_is_an_error_in_googles_shape(play, status, name,
     assert problem.get("details", [{}])[0].get("retryDelay") == wait
 
 
-async def test_the_clis_retries_add_to_ours_and_do_not_multiply_them():
+async def test_the_clis_retries_add_to_ours_and_do_not_multiply_them(autojump_clock):
     async with gateway("openai", error(503, "Overloaded.")) as rig:
         await post(rig, asking())
         one_round = len(rig.upstream.requests)
@@ -160,7 +163,9 @@ async def test_the_clis_retries_add_to_ours_and_do_not_multiply_them():
 @pytest.mark.parametrize(
     ("agent", "reported"), [("GeminiCLI/0.72.0", 838_860), ("sdk", 1_500_000)]
 )
-async def test_only_the_cli_is_spared_a_count_beyond_its_window(agent, reported):
+async def test_only_the_cli_is_spared_a_count_beyond_its_window(
+    autojump_clock, agent, reported
+):
     huge = [f.replace(b":100,", b":1500000,") for f in frames("openai", ["Yes."])]
     async with gateway("openai", Play(huge)) as rig:
         seen = await post(rig, asking(), headers={"user-agent": agent})
@@ -171,7 +176,7 @@ async def test_only_the_cli_is_spared_a_count_beyond_its_window(agent, reported)
 
 @pytest.mark.parametrize("dialect", ["gemini", "anthropic", "openai"])
 @pytest.mark.parametrize("stream", [True, False])
-async def test_a_tool_loop_brings_the_signatures_back(dialect, stream):
+async def test_a_tool_loop_brings_the_signatures_back(autojump_clock, dialect, stream):
     provider = Provider(Say([Think("Let me "), Think("look."), READ]), Say(["Done."]))
     async with gateway(dialect, provider) as rig:
         asked = GEMINI_CALLER.ask(Question(tools=TOOLS, stream=stream))
@@ -185,7 +190,7 @@ async def test_a_tool_loop_brings_the_signatures_back(dialect, stream):
 
 
 @pytest.mark.parametrize("replay", ["as the CLI", "chunk by chunk"])
-async def test_claude_gets_each_thought_back_at_its_place(replay):
+async def test_claude_gets_each_thought_back_at_its_place(autojump_clock, replay):
     items = [Think("A"), "One ", "é.", Think("B"), "Two.", Think("C"), READ]
     async with gateway("anthropic", says(*items, every=1)) as rig:
         asked = GEMINI_CALLER.ask(Question(tools=TOOLS))
@@ -200,7 +205,7 @@ async def test_claude_gets_each_thought_back_at_its_place(replay):
     assert said == ["A", "One é.", "B", "Two.", "C", None]
 
 
-async def test_the_stored_form_of_a_signature_is_still_read():
+async def test_the_stored_form_of_a_signature_is_still_read(autojump_clock):
     # streamkeel:1:g:[["Hm.","streamkeel:1:<origin>:sig",0]]
     stored = (
         "c3RyZWFta2VlbDoxOmc6W1siSG0uIiwic3RyZWFta2VlbDox"
@@ -217,7 +222,7 @@ async def test_the_stored_form_of_a_signature_is_still_read():
 
 
 @pytest.mark.parametrize("kinds", [("anthropic", "gemini"), ("gemini", "anthropic")])
-async def test_a_conversation_may_change_provider(kinds):
+async def test_a_conversation_may_change_provider(autojump_clock, kinds):
     first = [says(Think("Secret."), READ), error(401)]
     async with two_targets(first, [says("Done.")], kinds=kinds) as rig:
         asked = GEMINI_CALLER.ask(Question(tools=TOOLS))
@@ -231,7 +236,9 @@ async def test_a_conversation_may_change_provider(kinds):
 
 
 @each_dialect
-async def test_our_marks_are_found_in_text_that_the_client_has_joined(dialect):
+async def test_our_marks_are_found_in_text_that_the_client_has_joined(
+    autojump_clock, dialect
+):
     notice = "[streamkeel: the upstream went silent; this reply is incomplete]"
     joined = f"Abandoned\n\n{marks.SEAM}\n\nKept\n\n{notice}"
     chunks = [model(piece) for piece in words_of(joined)]
