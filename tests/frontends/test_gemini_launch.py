@@ -77,6 +77,17 @@ def test_a_google_login_is_replaced_in_a_home_of_links(launch, tmp_path):
     assert (tmp_path / USER).read_bytes() == saved.encode()
 
 
+def test_no_link_is_left_where_the_cli_will_make_a_folder(launch, tmp_path):
+    files = {"home/.gemini/projects.json.lock/x": "", "home/.gemini/skills": ""}
+    folder = Path(launch(files)["GEMINI_CLI_HOME"], ".gemini")
+    (tmp_path / "home/.gemini/skills").unlink()
+
+    launch({})
+
+    for name in ("projects.json.lock", "skills", "../.agents"):
+        (folder / name).mkdir()
+
+
 def test_what_the_cli_saves_in_that_home_is_not_lost(launch, tmp_path):
     folder = Path(launch({})["GEMINI_CLI_HOME"], ".gemini")
     (folder / "GEMINI.md").write_text("memory")

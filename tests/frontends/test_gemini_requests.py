@@ -23,12 +23,15 @@ from hypothesis import strategies as st
 from plays import says
 
 from streamkeel.config.settings import parse as parse_settings
+from streamkeel.core.frontend import Request
 from streamkeel.lab.callers.gemini_contract import responses_in
 from streamkeel.lab.rig import KEY, at_once, open_rig, settings_for
 from streamkeel.lab.upstream import in_turn, json_play
+from streamkeel.protocols.gemini.frontend import GEMINI
 from streamkeel.protocols.gemini.google_schema import json_schema
 from streamkeel.routing.config import Config
 
+ANY_JSON = {"responseMimeType": "application/json"}
 YES = says("Yes.")
 DUMMY = "skip_thought_signature_validator"
 
@@ -325,6 +328,23 @@ async def test_a_bad_request_is_told_its_fault(autojump_clock, body, words):
         seen = await post(rig, body)
 
     assert seen.status == 400 and words in seen.json["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "fields", "purpose"),
+    [
+        ("GeminiCLI/1", {"tools": [{"googleSearch": {}}]}, "search"),
+        ("GeminiCLI/1", {"generationConfig": ANY_JSON}, "background"),
+        ("GeminiCLI/1", {}, None),
+        ("sdk", {"generationConfig": ANY_JSON}, None),
+    ],
+)
+def test_the_clis_side_requests_have_a_role(agent, fields, purpose):
+    path, headers = f"/v1/models/m:{WHOLE}", [(b"user-agent", agent.encode())]
+    request = Request(path, "", headers, json.dumps(asking(**fields)).encode())
+    prompt = GEMINI.parse(request, room=2**20, counting=False)
+
+    assert prompt.client.purpose_of(prompt) == purpose
 
 
 def places_in(value):

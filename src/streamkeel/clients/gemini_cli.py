@@ -2,8 +2,9 @@
 
 import math
 
-from streamkeel.core.client import Client
+from streamkeel.core.client import Client, Purpose
 from streamkeel.core.failure import Headers
+from streamkeel.core.prompt import Prompt, ToolKind
 
 # It fails at once if it is told to wait for longer than the first, though it asks for
 # another model only beyond the second.
@@ -11,6 +12,21 @@ LONGEST_WAIT, LONGEST_PASSING_WAIT = 30, 300
 
 _WINDOW, _GEMMA_WINDOW = 1_048_576, 256_000
 _MOST_OF_WINDOW = 0.8  # the rest is for the next message, which it adds to the count
+
+
+def is_gemini_cli(headers: Headers) -> bool:
+    return b"geminicli" in dict(headers).get(b"user-agent", b"").lower()
+
+
+def purpose_of(prompt: Prompt) -> Purpose | None:
+    if prompt.stream or not is_gemini_cli(prompt.headers):
+        return None
+    if [tool.kind for tool in prompt.tools] == [ToolKind.WEB_SEARCH]:
+        return "search"
+    if prompt.schema is not None:  # its router and other checks, but not its summaries
+        return "background"
+    return None
+
 
 GEMINI_CLI = Client(
     session_headers=(),
@@ -21,6 +37,7 @@ GEMINI_CLI = Client(
     is_nudge=lambda text: False,
     is_reminder=lambda text, from_system: from_system,
     announces_file=lambda result: result.startswith("Binary content"),
+    purpose_of=purpose_of,
 )
 
 
@@ -29,7 +46,7 @@ def most_input_to_report(model: str, headers: Headers) -> float:
 
     The real model's window may be larger. If it is not, the upstream says so.
     """
-    if b"geminicli" not in dict(headers).get(b"user-agent", b"").lower():
+    if not is_gemini_cli(headers):
         return math.inf
     window = _GEMMA_WINDOW if model.startswith("gemma-4") else _WINDOW
     return int(window * _MOST_OF_WINDOW)

@@ -43,14 +43,15 @@ def prepare(launch: Launch, doorway: Doorway) -> Launch:
     _refuse_sandbox(arguments, env, files)
     _refuse_other_logins(files, above_user=[system, project])
 
-    # A project's file counts only if the CLI trusts the folder, so either may be used.
+    # The CLI ignores a file that it does not trust, so any of these may be the one.
     logins = [file.get(*LOGIN) for file in files]
-    if (system.get(*LOGIN) or user.get(*LOGIN)) not in (_API_KEY, _VERTEX):
+    if user.get(*LOGIN) not in (_API_KEY, _VERTEX):
         login = _VERTEX if _enforced(files) == _VERTEX else _API_KEY
         logins.append(login)
         env["GEMINI_CLI_HOME"] = str(home_with_login(own, user, login))
         trust = own / FOLDER / "trustedFolders.json"
         env.setdefault("GEMINI_CLI_TRUSTED_FOLDERS_PATH", str(trust))
+    env["GEMINI_CLI_AUTH_OVERRIDE"] = ""  # it would win over the saved login
     env["GOOGLE_GEMINI_BASE_URL"] = env["GOOGLE_VERTEX_BASE_URL"] = doorway.url
     for kind, variable in _KEY_VARIABLES.items():
         if kind in logins:  # with both keys, it would print warnings

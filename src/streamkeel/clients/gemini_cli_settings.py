@@ -17,6 +17,7 @@ LOGIN = ("security", "auth", "selectedType")
 FOLDER, SETTINGS = ".gemini", "settings.json"
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _BESIDE_FOLDER = (".agents", ".env")  # all else that it reads from the home
+_PASSING = (".lock", ".tmp")  # of a CLI that is running
 # What it makes of these must reach the person's own folder: sessions, and its memory.
 _SHARED_FOLDERS, _MEMORY = ("tmp", "history"), "GEMINI.md"
 
@@ -71,10 +72,16 @@ def home_with_login(own: Path, settings: SettingsFile, login: str) -> Path:
 def _link_all(own: Path, stand_in: Path) -> None:
     for name in _SHARED_FOLDERS:
         (own / FOLDER / name).mkdir(parents=True, exist_ok=True)
+    folder = stand_in / FOLDER
+    for link in (*stand_in.iterdir(), *folder.iterdir()):
+        if not link.exists() and link.name != _MEMORY:  # its file has been deleted
+            link.unlink(missing_ok=True)
     for name in {*os.listdir(own / FOLDER), _MEMORY} - {SETTINGS}:
-        _link(stand_in / FOLDER / name, own / FOLDER / name)
+        if not name.endswith(_PASSING):
+            _link(folder / name, own / FOLDER / name)
     for name in _BESIDE_FOLDER:
-        _link(stand_in / name, own / name)
+        if (own / name).exists():
+            _link(stand_in / name, own / name)
 
 
 def _link(link: Path, target: Path) -> None:

@@ -30,7 +30,7 @@ _REASONS = {
 }
 
 
-class Signer:
+class SignatureCarrier:
     """Holds closed thinking until a part comes whose signature clients will replay.
 
     That is no thought, and no text that follows text: Gemini CLI drops the one, and
@@ -81,7 +81,7 @@ class PartWriter(ABC):
         self._heading: Json = {"modelVersion": prompt.model, "responseId": request_id}
         self._most_input = most_input_to_report(prompt.model, prompt.headers)
         self._shows_thoughts = shows_thoughts
-        self._signer = Signer()
+        self._carrier = SignatureCarrier()
         self._thought: list[str] = []
         self._extras: Json = {}  # of the open block's first part
         self._searches: list[Searched] = []
@@ -101,7 +101,7 @@ class PartWriter(ABC):
 
     def text(self, text: str) -> None:
         if text:
-            self._add_words(_signed({"text": text}, self._signer.for_text(text)))
+            self._add_words(_signed({"text": text}, self._carrier.for_text(text)))
 
     def thinking(self, text: str) -> None:
         self._thought.append(text)
@@ -116,20 +116,20 @@ class PartWriter(ABC):
 
     def close(self, signature: str | None) -> None:
         if signature is not None:
-            self._signer.add("".join(self._thought), signature)
+            self._carrier.add("".join(self._thought), signature)
             self._thought.clear()
 
     def whole(self, block: Whole) -> None:
         if isinstance(block, Searched):
             self._searches.append(block)
         elif isinstance(block, WholeCall):
-            self._add(_signed(_call_part(block), self._signer.for_other_part()))
+            self._add(_signed(_call_part(block), self._carrier.for_other_part()))
         else:
-            self._add(_signed(block.extras, self._signer.for_other_part()))
+            self._add(_signed(block.extras, self._carrier.for_other_part()))
 
     def finish(self, finished: Finished, usage: Usage) -> None:
         theirs = finished.extras
-        signature = theirs.get("signature") or self._signer.for_other_part()
+        signature = theirs.get("signature") or self._carrier.for_other_part()
         candidate = {"finishReason": _REASONS[finished.stop], "index": 0}
         if self._searches:
             candidate["groundingMetadata"] = _grounding(self._searches)

@@ -21,7 +21,7 @@ _LINE_ENDS = {
 }
 
 
-class ChunkWriter(PartWriter):
+class ResponseStream(PartWriter):
     """Makes a response of each part at once.
 
     The keepalive is white space, since one comment makes Gemini CLI lose all the rest.
@@ -71,7 +71,7 @@ class ChunkWriter(PartWriter):
         self._send(response, last=True)
 
 
-class SseWriter(ChunkWriter):
+class SseWriter(ResponseStream):
     """For `alt=sse`."""
 
     def fail(self, failure: Failure, usage: Usage) -> None:
@@ -85,7 +85,7 @@ class SseWriter(ChunkWriter):
         self._ready += (_DATA, line, _END)
 
 
-class ArrayWriter(ChunkWriter):
+class ArrayWriter(ResponseStream):
     """For a stream without `alt=sse`."""
 
     _before = b"["
