@@ -7,10 +7,10 @@ import pytest
 from core.helpers import cut_after, gateway
 from plays import NO_RECOVERY, says
 
+from rig.claude import run_client
 from rig.gemini_cli import MODEL, PROGRAM, GeminiCli, printed, result
 from rig.processes import upstream
 from rig.provider import GOOGLE_STAND_IN, Provider, Say
-from rig.claude import run_client
 from streamkeel.lab.callers.base import Question
 from streamkeel.lab.callers.gemini import GEMINI_CALLER
 from streamkeel.lab.frames import Call, Think, frames

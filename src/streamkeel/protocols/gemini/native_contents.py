@@ -13,8 +13,8 @@ from streamkeel.core.prompt import (
     ToolCall,
     ToolResult,
 )
-from streamkeel.protocols.gemini.request_shapes import without
 from streamkeel.protocols.gemini.contents import DUMMY_SIGNATURE
+from streamkeel.protocols.gemini.request_shapes import without
 
 
 def native_contents(ask: Ask, messages: list[Message]) -> list[Json]:
