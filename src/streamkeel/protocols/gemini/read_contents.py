@@ -58,6 +58,7 @@ def messages_of(contents: list[Json]) -> list[Message]:
 
 def _reply(parts: list[Part], given: list[Json]) -> list[Part]:
     """Each signature becomes a thought, ahead of the part that bore it."""
+    settled: list[Part] = []  # no later signature reaches back into these
     reply: list[Part] = []
     closing: list[Part] = []  # repair drops a last thought, so this one comes first
     for part, original in zip(parts, given, strict=True):
@@ -67,6 +68,8 @@ def _reply(parts: list[Part], given: list[Json]) -> list[Part]:
         carried = unpacked(signature)
         if carried is not None:
             _put_back(carried, reply)
+            settled += reply
+            reply.clear()
             signature = ""
         if isinstance(part, Text) and original.get("thought"):
             if signature:  # without one it is only a summary, which no model reads
@@ -78,7 +81,7 @@ def _reply(parts: list[Part], given: list[Json]) -> list[Part]:
             reply += [Thought("", signature), part]
         else:
             reply.append(part)
-    return closing + _as_written(reply)
+    return closing + _as_written(settled + reply)
 
 
 def _put_back(carried: list[CarriedThought], reply: list[Part]) -> None:
