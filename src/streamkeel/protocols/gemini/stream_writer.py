@@ -21,7 +21,7 @@ _LINE_ENDS = {
 }
 
 
-class ResponseStream(PartWriter):
+class PartStream(PartWriter):
     """Makes a response of each part at once.
 
     The keepalive is white space, since one comment makes Gemini CLI lose all the rest.
@@ -71,7 +71,7 @@ class ResponseStream(PartWriter):
         self._send(response, last=True)
 
 
-class SseWriter(ResponseStream):
+class SseWriter(PartStream):
     """For `alt=sse`."""
 
     def fail(self, failure: Failure, usage: Usage) -> None:
@@ -85,7 +85,7 @@ class SseWriter(ResponseStream):
         self._ready += (_DATA, line, _END)
 
 
-class ArrayWriter(ResponseStream):
+class ArrayWriter(PartStream):
     """For a stream without `alt=sse`."""
 
     _before = b"["
