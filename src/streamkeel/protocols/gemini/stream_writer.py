@@ -11,8 +11,6 @@ from streamkeel.protocols.gemini.error_body import cut_error
 from streamkeel.protocols.gemini.part_writer import PartWriter, with_parts
 
 _DATA, _END = b"data: ", b"\r\n\r\n"
-# Google's JavaScript SDK skips an error frame, and would take the reply for whole.
-_NO_JSON = _DATA + b"streamkeel: the reply is incomplete" + _END
 # Some clients end a line at each of these. The first two stand only between values.
 _LINE_ENDS = {
     b"\n": b" ",
@@ -75,8 +73,10 @@ class SseWriter(PartStream):
     """For `alt=sse`."""
 
     def fail(self, failure: Failure, usage: Usage) -> None:
+        """JavaScript SDKs skip an error frame, but fail on one that is no JSON."""
         super().fail(failure, usage)
-        self._ready.append(_NO_JSON)
+        words = " ".join(f"{failure.headline}; this reply is incomplete".split())
+        self._ready += (_DATA, words.encode(), _END)
 
     def _send(self, response: Json, *, last: bool = False) -> None:
         line = msgspec.json.encode(response)
@@ -99,8 +99,9 @@ class ArrayWriter(PartStream):
 
 def split_ending(ending: bytes) -> list[bytes]:
     """Gemini CLI reports an error in its own words only if one read holds it alone."""
-    if not ending.endswith(_END + _NO_JSON):
+    start = ending.rfind(_END + _DATA + b'{"error":')
+    end = ending.rfind(_END + _DATA + b"streamkeel: ")
+    if not 0 <= start < end:
         return [ending]
-    frames = ending.removesuffix(_END + _NO_JSON)
-    start = frames.rfind(b"\n") + 1 + len(_DATA)
-    return [frames[:start], frames[start:], _END + _NO_JSON]
+    start += len(_END + _DATA)
+    return [ending[:start], ending[start:end], ending[end:]]
