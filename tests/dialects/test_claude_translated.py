@@ -240,9 +240,11 @@ def test_a_forced_call_is_a_field_where_the_model_takes_one():
 
 def test_a_forced_call_is_otherwise_asked_for_in_words_and_insisted_on():
     plays = says(Think("No.")), says(Call("read", {"path": "a"}))
-    said = ask(*plays, tools=[tool()], tool_choice={"type": "any"})
+    choice = {"type": "tool", "name": "read"}
+    said = ask(*plays, tools=[tool("other"), tool()], tool_choice=choice)
+    assert [offered["name"] for offered in said.sent["tools"]] == ["read"]
     assert "tool_choice" not in said.sent
-    assert "You must answer by calling" in said.sent["system"][0]["text"]
+    assert "You must answer with a tool call" in said.sent["system"][0]["text"]
     assert said.calls == [("read", {"path": "a"})]
     options = {"tools": [tool()], "tool_choice": {"type": "any"}, "stream": False}
     assert "made no call" in ask(says("I will not."), **options).error
@@ -316,6 +318,29 @@ def test_tokens_are_counted_by_the_upstream():
     said = talk("anthropic", counted, path="/v1/messages/count_tokens", tools=[tool()])
     assert said.seen.json == {"input_tokens": 77}
     assert set(said.sent) == {"model", "messages", "tools"}
+
+
+@pytest.mark.parametrize(
+    ("model", "plays", "is_offered"),
+    [("", [], True), ("some-copy", [], False), ("", [rejects("Not enabled.")], False)],
+)
+def test_a_search_that_codex_always_offers_gives_way(model, plays, is_offered):
+    tools = [
+        {"type": "function", "name": "f", "parameters": {}},
+        {"type": "web_search"},
+    ]
+    said = talk(
+        "anthropic",
+        *plays,
+        says("Fine."),
+        to=model,
+        path="/v1/responses",
+        headers={"x-codex-window-id": "1"},
+        input="Go.",
+        tools=tools,
+    )
+    assert said.seen.status == 200
+    assert ("web_search" in json.dumps(said.sent["tools"])) == is_offered
 
 
 def search_call(index):

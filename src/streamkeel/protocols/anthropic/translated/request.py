@@ -19,7 +19,6 @@ _NO_REAL_LIMIT = 128_000  # what a client with none is taken to ask for
 _LIMIT_IF_UNKNOWN = 32_000  # servers that copy the protocol get this from Claude Code
 _ROOM_IN_CONTEXT = re.compile(r"exceed context limit: (\d{1,9}) \+ \d+ > (\d{1,9})")
 _SEARCH_NAME = "web_search"
-_CACHE_MARK = {"type": "ephemeral"}
 _CHOICES = {ToolMode.ANY: "any", ToolMode.NONE: "none"}
 _COUNTED = ("model", "system", "messages", "tools", "tool_choice")
 
@@ -71,7 +70,8 @@ class TranslatedRequest:
             self._simplify(body)
         else:
             self._tune(body)
-            self._mark_for_cache(body)
+            for block in self._cache_points(body):
+                block["cache_control"] = {"type": "ephemeral"}
         if ask.checkpoint:
             paused = msgspec.json.decode(ask.checkpoint)
             body["messages"].append({"role": "assistant", "content": paused})
@@ -94,8 +94,11 @@ class TranslatedRequest:
 
     def _tools(self) -> Json:
         conversation = self._conversation
+        functions = conversation.functions
+        if self._forces_in_words():
+            functions = [f for f in functions if conversation.forced in (None, f.name)]
         tools: list[Json] = []
-        for function in conversation.functions:
+        for function in functions:
             tool: Json = {"name": function.name, "input_schema": function.schema}
             if function.description:
                 tool["description"] = function.description
@@ -115,18 +118,17 @@ class TranslatedRequest:
             return False  # that does the same work, and names must differ
         if conversation.needs_search:
             return True
-        # An organization or a cloud may have the search turned off.
-        if self._ask.plain:
-            self._changes.add(plain.SIMPLE_TOOLS)
+        if not encode.is_claude(self._ask):
             return False
-        return encode.is_claude(self._ask)
+        if self._ask.plain:  # an organization or a cloud may have it turned off
+            self._changes.add(plain.SIMPLE_TOOLS)
+        return not self._ask.plain
 
     def _choice(self) -> Json:
         asked, forced = self._ask.prompt.choice, self._conversation.forced
         choice: Json = {"type": "auto"}
         if self._forces_in_words():
-            which = f"the tool {forced}" if forced else "one of the tools"
-            self._conversation.instruct(f"You must answer by calling {which}.")
+            self._conversation.instruct("You must answer with a tool call.")
         elif forced:
             choice = {"type": "tool", "name": forced}
         elif asked.mode in _CHOICES:
@@ -169,22 +171,22 @@ class TranslatedRequest:
             asked["temperature"] = min(prompt.temperature, 1)  # others go up to 2
         return tuning.sampling(self._ask, asked)
 
-    def _mark_for_cache(self, body: Json) -> None:
-        """At the end of what is fixed, of this request, and of the one before it.
+    def _cache_points(self, body: Json) -> list[Json]:
+        """The end of what is fixed, of this request, and of the one before it.
 
         Writing to the cache costs extra, so a lone question is not marked.
         """
-        fixed = body.get("system") or body.get("tools") or []
+        fixed: list[Json] = body.get("system") or body.get("tools") or []
         marked = fixed[-1:]
         messages = body["messages"]
         if "tools" in body or len(messages) > 1 or self._ask.prompt.wants_cache:
             asked = [message for message in messages if message["role"] == "user"]
             marked += [message["content"][-1] for message in asked[-2:]]
-        for block in marked:
-            block["cache_control"] = _CACHE_MARK
+        return marked
 
     def _simplify(self, body: Json) -> None:
-        self._changes.add(plain.NO_HINTS)
+        if self._cache_points(body):
+            self._changes.add(plain.NO_HINTS)
         if self._thinking.field or self._thinking.effort or self._sampling():
             self._changes.add(plain.NO_TUNING)
         if body["max_tokens"] > plain.MODEST_LIMIT:
