@@ -222,7 +222,7 @@ async def test_it_finds_a_restarted_gateway_and_never_calls_old_rows_current(
     async with watching(tab, two_upstreams(), QUICK) as rig:
         address = await tab.value("location.host")
         await rig.send(question(model="claude-before"))
-        await tab.until_shown("claude-before")
+        await tab.until_texts("#recent .model", "claude-before")
         if paused:
             await tab.click("#pause")
             await tab.until_shown("Paused at")

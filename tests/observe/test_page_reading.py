@@ -65,13 +65,14 @@ async def test_a_live_row_keeps_its_selection_and_stays_open_when_it_ends(tab):
         assert await tab.value("document.activeElement.tagName") == "SUMMARY"
 
 
-async def test_a_held_row_whose_end_was_missed_is_not_said_to_run(tab):
+async def test_a_held_row_whose_end_was_missed_is_not_said_to_run(tab, monkeypatch):
+    fresh_seconds = "streamkeel.observe.snapshot.FRESH_SECONDS"
     async with watching(tab, one_upstream(), ENDLESS) as rig:
         async with under_way(rig, question()):
             await tab.click("#live summary")
-            await tab.click("#pause")
+            monkeypatch.setattr(fresh_seconds, 3600)  # so that none shows the end
         await send_refused(rig, 40)
-        await tab.click("#pause")
+        monkeypatch.setattr(fresh_seconds, 0)
         await tab.until_texts(f"{OPEN} .badge", "no news")
 
 
