@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from streamkeel.config.settings import SettingsError
-
 # Each module has `main(argv) -> int`, and parses its own arguments.
 _COMMANDS = {
     "run": ("cli.run", "run one command, such as claude, with a private gateway"),
@@ -36,6 +34,10 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["statusline"]:  # it runs often, and needs no settings
+        return _run("statusline")
+    from streamkeel.config.settings import SettingsError
+
     parser = _parser()
     arguments, unknown = parser.parse_known_args(sys.argv[1:2])
     if unknown:

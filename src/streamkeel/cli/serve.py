@@ -5,18 +5,20 @@ import logging
 import os
 import signal
 import socket
+import ssl
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import trio
 
 from streamkeel.config import settings
-from streamkeel.config.settings import SettingsError
+from streamkeel.config.settings import RelaySettings, SettingsError
 from streamkeel.daemon import failed_start, logs, systemd
 from streamkeel.daemon.access import REQUIRE_KEY_HELP, KeyRule
 from streamkeel.daemon.service import Service
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.routing.config import Config
+from streamkeel.server import tls
 from streamkeel.server.gateway import Gateway
 from streamkeel.server.listen import bind, host_of, url_of
 
@@ -56,6 +58,8 @@ def main(argv: list[str]) -> int:
         hosts = [host_of(listener) for listener in listeners]
         key_rule = KeyRule(hosts, key_required=arguments.require_key)
         key_rule.check(config)
+        if config.settings.relay.listen:
+            listeners = [*listeners, _relay_listener(config.settings.relay)]
     except SettingsError as error:
         failed_start.report(error, os.environ)
         trio.run(failed_start.turn_away, inherited)
@@ -63,6 +67,13 @@ def main(argv: list[str]) -> int:
     with logs.to_stderr(config.settings.log.format, os.environ) as log:
         trio.run(_Daemon(config, path, listeners, listen_setting, key_rule, log).run)
     return 0
+
+
+def _relay_listener(relay: RelaySettings) -> socket.socket:
+    assert relay.listen
+    context = tls.server_context()
+    tls.load_certificate(context, relay, os.environ)
+    return tls.secured(bind(relay.listen), context)
 
 
 class _Daemon:
@@ -84,6 +95,7 @@ class _Daemon:
         self._path = path
         self._listeners = listeners
         self._listen_setting = listen_setting
+        self._relay_address = config.settings.relay.listen
         self._key_rule = key_rule
         self._log = log
         self._gateway = Gateway(config, Upstreams(os.environ), key_rule.owner)
@@ -141,6 +153,8 @@ class _Daemon:
                 "the change of `listen` needs a restart; still on %s",
                 self._listen_setting,
             )
+        if config.settings.relay.listen != self._relay_address:
+            logger.warning("the change of `relay.listen` needs a restart")
         logger.info("reloaded the settings")
         self._systemd.ready("serving")
 
@@ -151,6 +165,10 @@ class _Daemon:
             raise SettingsError(f"{path} is a pipe, which cannot be read again")
         config = Config(settings.load(path), os.environ)
         self._key_rule.check(config)
+        for listener in self._listeners:
+            if isinstance(listener, ssl.SSLSocket) and config.settings.relay.listen:
+                relay = config.settings.relay
+                tls.load_certificate(listener.context, relay, os.environ)
         self._path = path
         return config
 
@@ -159,6 +177,8 @@ def _greeting(listener: socket.socket, config: Config) -> str:
     if listener.family == socket.AF_UNIX:
         return f"listening on the Unix socket {listener.getsockname()!r}"
     url = url_of(listener)
+    if isinstance(listener, ssl.SSLSocket):
+        return f"listening on {url} for the near ends of a relay"
     local = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     return (
         f"listening on {url} - set ANTHROPIC_BASE_URL={local}{_key_advice(config)}; "

@@ -162,6 +162,11 @@ class Answer:
         self._furthest = max(length, self._furthest)
         return progressed
 
+    def restart(self) -> Admitted:
+        """The attempt itself has abandoned its text, and starts again."""
+        self._leg.waiting = []
+        return self._start_again()
+
     def abandon(self) -> None:
         # A long answer needs its attempts again, but only once, so that nothing loops.
         if not self.restarted:

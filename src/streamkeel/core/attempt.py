@@ -20,6 +20,7 @@ from streamkeel.core.events import (
 from streamkeel.core.failure import Cause, Failure, Kind
 from streamkeel.core.portable import portable
 from streamkeel.core.prompt import BYTES_PER_TOKEN
+from streamkeel.core.resume import Way
 from streamkeel.core.setback import CUTS, Phase, Setback
 
 # On an upstream that hides its calls, a cut after this much silence is taken for one.
@@ -37,6 +38,8 @@ class Record(Struct):
     usage: Usage = Usage()
     cause: Cause | None = None  # of its failure
     key: str = ""  # the label of the key that it was sent with
+    status: int = 0  # of the response, once its head has come
+    way: Way = Way.FRESH  # how it goes on from the attempts before it
 
 
 class Attempt:
@@ -88,12 +91,17 @@ class Attempt:
         self.record.usage = usage
         return usage
 
+    def so_far(self) -> Usage:
+        """The counts until now. The output is estimated if the upstream's lags."""
+        usage = self._decoder.usage()
+        estimate = math.ceil(self._characters / BYTES_PER_TOKEN)
+        return structs.replace(usage, output=max(usage.output, estimate))
+
     def settle(self, *, complete: bool) -> None:
         """Fill in what the upstream did not count, as it cannot when it is cut."""
         usage = self.count()
         if not (complete and usage.output):
-            estimate = math.ceil(self._characters / BYTES_PER_TOKEN)
-            usage = structs.replace(usage, output=max(usage.output, estimate))
+            usage = structs.replace(usage, output=self.so_far().output)
         if usage.output and not usage.prompt:
             estimate = self.ask.prompt.estimate_tokens()
             usage = structs.replace(usage, input=estimate, estimated=True)

@@ -94,6 +94,9 @@ class Delivery:
         self.flush()
         self.reply.end_text()
 
+    def restart(self) -> None:
+        self._pass_on(self.answer.restart())
+
     def release_repeat(self) -> None:
         """No more text follows, so what looked like the start of an echo was none."""
         repeat, self.repeat = self.repeat, None

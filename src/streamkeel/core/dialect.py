@@ -12,6 +12,7 @@ from streamkeel.core.level import Level
 from streamkeel.core.prompt import Message, Prompt
 from streamkeel.core.repair import repair
 from streamkeel.core.target import Target
+from streamkeel.core.tether import Tether
 
 
 class Ask(Struct):
@@ -36,6 +37,8 @@ class Ask(Struct):
 
     def history(self) -> list[Message]:
         """The client's messages, repaired for this target."""
+        if self.target.dialect.is_gateway:
+            return list(self.prompt.messages)
         return repair(
             self.prompt,
             origin=self.target.origin if self.old_thinking else None,
@@ -64,6 +67,7 @@ class Outbound(Struct):
     expected: Expected = Expected()
     simplified: list[str] = []  # what the plain form changed, in fixed phrases
     advice: str = ""  # for the person, should the upstream reject this request
+    tether: Tether | None = None  # if the upstream goes on after a cut; see `begin`
 
 
 class Decoder(Protocol):
@@ -89,6 +93,7 @@ class Dialect(ABC):
 
     name: str  # as recordings store it
     passes_through = True  # a native request goes on as the client wrote it
+    is_gateway = False  # one like us: it repairs, judges, and knows when to begin
     names_stop_sequence = False  # it says which one ended the reply
     hides_calls = False  # it is silent while it writes a call
     may_end_empty_after_results = False
@@ -99,7 +104,11 @@ class Dialect(ABC):
         return protocol == self.name
 
     def begin(self, ask: Ask) -> tuple[Outbound, Decoder]:
-        """Raises a `Failure` if the dialect has no words for the prompt."""
+        """Raises a `Failure` if the dialect has no words for the prompt.
+
+        `encode` is also called to compare forms. So what belongs to one attempt alone,
+        such as a tether, is added here.
+        """
         outbound = self.encode(ask)
         return outbound, self.decoder(ask, outbound)
 

@@ -20,6 +20,11 @@ class Channel(Enum):
 
 class Started(Struct):
     extras: Json
+    usage: "Usage | None" = None  # a gateway has begun the reply with it; so must we
+
+
+class Restarted(Struct):
+    """A gateway has abandoned the text so far, and starts the answer again."""
 
 
 class Opening(Struct):
@@ -155,7 +160,8 @@ class Finished(Struct):
 
 Whole = WholeCall | Sealed | Searched
 Content = str | Opening | Thinking | Signed | Detail | Whole
-Outward = Content | Started | Aside | CallBegan | Checkpoint | Finished | Failure
+News = Started | Restarted | Aside | CallBegan | Checkpoint
+Outward = Content | News | Finished | Failure
 Event = Outward | CallPiece | Place
 
 

@@ -97,6 +97,7 @@ class HttpError(Exception):
         self.retry_after = retry_after
         self.fields = fields or {}
         self.headers: Headers = []
+        self.failure: Failure | None = None  # the one that it tells of
 
 
 class Failure(Exception):
@@ -126,9 +127,14 @@ class Failure(Exception):
         self.advice = ""
 
     @property
+    def culprit(self) -> str:
+        """The name of the upstream that failed."""
+        return self.upstream
+
+    @property
     def headline(self) -> str:
         """Our own words alone."""
-        return f'streamkeel: upstream "{self.upstream}": {self.cause.phrase}'
+        return f'streamkeel: upstream "{self.culprit}": {self.cause.phrase}'
 
     def as_http(self, *, renamed: bool = False) -> HttpError:
         """`renamed`: the upstream was asked for another model than the client named."""
@@ -139,7 +145,9 @@ class Failure(Exception):
         if not self.lasting:
             retry_after = self.delay or 1
         message = self._message()
-        return HttpError(status, message, retry_after=retry_after, fields=self.fields)
+        error = HttpError(status, message, retry_after=retry_after, fields=self.fields)
+        error.failure = self
+        return error
 
     def _message(self) -> str:
         if not self.detail:
@@ -154,3 +162,30 @@ class Failure(Exception):
         if self.delay and not self.lasting:
             message += f" (it asks for a wait of {math.ceil(self.delay)} s)"
         return message
+
+
+class RelayedFailure(Failure):
+    """A far end's last word, which the client gets as it was worded there.
+
+    The far end has made all the attempts and corrections that are worth making. So it
+    is asked no further, and only another target may still be tried.
+    """
+
+    def __init__(
+        self, cause: Cause, detail: str, culprit: str, worded: HttpError
+    ) -> None:
+        super().__init__(cause, detail, delay=worded.retry_after, fields=worded.fields)
+        self._culprit = culprit
+        self._worded = worded
+        if cause.kind in (Kind.PASSING, Kind.DIVERGED):
+            self.kind = Kind.TARGET
+        elif cause.kind is Kind.SIGNATURE:
+            self.kind = Kind.REQUEST
+
+    @property
+    def culprit(self) -> str:
+        return self._culprit
+
+    def as_http(self, *, renamed: bool = False) -> HttpError:
+        self._worded.failure = self
+        return self._worded

@@ -7,7 +7,7 @@ pass through untouched.
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
-from typing import Self
+from typing import NamedTuple, Self
 
 from msgspec import Struct, structs
 
@@ -15,6 +15,7 @@ from streamkeel.core.client import Client
 from streamkeel.core.failure import Failure, Headers, Json
 
 BYTES_PER_TOKEN = 4  # where no upstream has counted
+EVENT_STREAM = b"text/event-stream"
 
 
 class ToolKind(Enum):
@@ -166,6 +167,14 @@ def last_spoken(messages: Sequence[Message]) -> Message | None:
     return None
 
 
+class Addition(NamedTuple):
+    """Words that a gateway before us added to the client's messages."""
+
+    place: int  # of the message that they join, or else they make a new one
+    role: Role
+    text: str
+
+
 class Prompt(Struct, kw_only=True):
     """All that a client asks in one request."""
 
@@ -200,6 +209,15 @@ class Prompt(Struct, kw_only=True):
     length: int  # of its body, in bytes
     size: int  # of the memory that it takes
     estimate_tokens: Callable[[], int]
+    stream_type: bytes = EVENT_STREAM
+    # Gives a stream's last bytes as pieces that the client must read one by one.
+    split_ending: Callable[[bytes], list[bytes]] | None = None
+    additions: list[Addition] | None = None  # None unless it came through a relay
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether a near end stands between us and the client, and speaks to it."""
+        return self.additions is not None
 
     def session(self) -> str:
         """The client's own name for its conversation, if it gives one."""

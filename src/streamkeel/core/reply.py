@@ -70,10 +70,10 @@ class Reply:
     def adopt(self, start: Json) -> None:
         self._start = start
 
-    def start(self) -> None:
+    def start(self, usage: Usage | None = None) -> None:
         if self.state is ReplyState.UNSTARTED:
             self.state = ReplyState.STARTED
-            self.writer.start(self._start, self._input_so_far())
+            self.writer.start(self._start, usage or self._input_so_far())
 
     def add(self, event: Content) -> None:
         assert self.state is not ReplyState.ENDED
@@ -148,10 +148,14 @@ class Reply:
         if self.called:
             stop = Stop.CALL
         if stop is None:
-            self._end()
-            self.writer.fail(failure, usage)
+            self.fail(failure, usage)
         else:
             self.finish(Finished(stop), usage)
+
+    def fail(self, failure: Failure, usage: Usage) -> None:
+        self.interrupt()
+        self._end()
+        self.writer.fail(failure, usage)
 
     def finish(self, finished: Finished, usage: Usage) -> None:
         if self._blank and not self.answered:

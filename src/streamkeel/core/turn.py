@@ -16,6 +16,7 @@ from streamkeel.core.events import (
     Finished,
     Outward,
     Place,
+    Restarted,
     Started,
     Stop,
     Usage,
@@ -114,6 +115,10 @@ class Turn:
     def lowered_effort(self) -> str | None:
         return self._planner.form.ask.effort
 
+    def usage_so_far(self) -> Usage:
+        """Of the attempt under way, whose record is filled in only when it ends."""
+        return self._attempt.so_far() if self._attempt else Usage()
+
     def begin_attempt(self, now: float) -> Outbound:
         assert self.state in (TurnState.READY, TurnState.PAUSED)
         continued = self.state is TurnState.PAUSED
@@ -125,11 +130,13 @@ class Turn:
         self.state = TurnState.READING
 
         ask = self._continuation() if continued else self._next_ask()
+        record.way = self.answer.way
         outbound, decoder = self._planner.form.begin(ask, now)
         self._attempt = Attempt(ask, decoder, record)
         self._advice = outbound.advice
+        stops_by_itself = ask.is_native and target.dialect.names_stop_sequence
         self._delivery.keep_limits(
-            stop_sequences=not target.dialect.names_stop_sequence,
+            stop_sequences=not stops_by_itself,
             max_tokens=ask.max_tokens if outbound.unlimited else None,
         )
         if ask.plain:
@@ -177,7 +184,9 @@ class Turn:
         self._close_books(now, failure)
         self.state = TurnState.ENDED
         usage = self._usage()
-        if failure:
+        if failure and self.prompt.is_relayed:
+            self.reply.fail(failure, usage)  # the near end writes the notice
+        elif failure:
             self.reply.cut(failure, self._stop_for_a_cut(), usage)
         else:
             assert self._finished
@@ -248,7 +257,9 @@ class Turn:
             elif isinstance(event, Finished):
                 return self._finish(attempt, event)
             elif isinstance(event, Started):
-                delivery.reply.adopt(event.extras)
+                self._start(event)
+            elif isinstance(event, Restarted):
+                delivery.restart()
             elif isinstance(event, CallBegan):
                 delivery.show_text()
             elif isinstance(event, Checkpoint):
@@ -260,6 +271,11 @@ class Turn:
                 delivery.add(event)
             if finished := delivery.cut_off:
                 return self._become(TurnState.WHOLE, finished)
+
+    def _start(self, started: Started) -> None:
+        self.reply.adopt(started.extras)
+        if started.usage:
+            self.reply.start(started.usage)
 
     def _mark(self, attempt: Attempt, token: str) -> None:
         if not self._delivery.repeat:
@@ -286,6 +302,8 @@ class Turn:
             return self._become(TurnState.WHOLE, delivery.cut_off)
         if is_text and finished.stop is Stop.END:
             self.answer.confirm_end()
+        if attempt.ask.target.dialect.is_gateway:
+            return self._become(TurnState.WHOLE, finished)
         stop = judge_ending(finished.stop, attempt.ask, delivery)
         self.remarks.check_length_read(attempt)
         self._become(TurnState.WHOLE, structs.replace(finished, stop=stop))

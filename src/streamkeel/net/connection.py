@@ -1,6 +1,7 @@
 """One client connection, which carries one request."""
 
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -22,7 +23,6 @@ _CHUNKED_READ_SIZE = 32 * 1024  # tiny chunks are slow to parse, and others must
 _REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
 _END_OF_MESSAGE = h11.EndOfMessage()
 _STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
@@ -48,6 +48,10 @@ class Connection:
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         self._unsent_head = b""  # it goes out with the body's first piece
 
+    @property
+    def is_secure(self) -> bool:
+        return isinstance(self.wire.socket, ssl.SSLSocket)
+
     def header(self, name: bytes) -> bytes | None:
         for given, value in self.headers:
             if given == name:
@@ -60,7 +64,7 @@ class Connection:
         while not isinstance(event, h11.Request):
             # h11 limits only a head that is still incomplete, so it gets no more.
             room = MAX_HEAD_BYTES - len(self.raw_head)
-            if room == 0:
+            if room <= 0:
                 limit = f"{MAX_HEAD_BYTES // 1024} KB"
                 raise HttpError(431, f"the request head is larger than {limit}")
             data = await self._receive(room, deadline, "head", REQUEST_HEAD_SECONDS)
@@ -74,27 +78,34 @@ class Connection:
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         """`reserve` is told of each piece's size, and may refuse it."""
+        body = bytearray()
+
+        def take(piece: bytes) -> None:
+            check_body_size(len(body) + len(piece))
+            reserve(len(piece))
+            body.extend(piece)
+
+        await self.read_pieces(take)
+        return bytes(body)
+
+    async def read_pieces(self, take: Callable[[bytes], None]) -> None:
         self.raw_head = b""
         read_size = _CHUNKED_READ_SIZE
         if self.header(b"transfer-encoding") is None:
             read_size = _BODY_READ_SIZE
-            _check_size(int(self.header(b"content-length") or 0))
+            check_body_size(int(self.header(b"content-length") or 0))
         if self._http.they_are_waiting_for_100_continue:
             go_on = h11.InformationalResponse(
                 status_code=100, headers=[], reason=_REASONS[100]
             )
             self.wire.write(self._http.send(go_on))
         deadline = trio.current_time() + BODY_SECONDS
-        body = bytearray()
         while not isinstance(event := self._next_event(), h11.EndOfMessage):
             if isinstance(event, h11.Data):
-                _check_size(len(body) + len(event.data))
-                reserve(len(event.data))
-                body += event.data
+                take(event.data)
             else:
                 await trio.lowlevel.checkpoint()  # a fast sender must not hold the loop
                 await self._receive(read_size, deadline, "body", BODY_SECONDS)
-        return bytes(body)
 
     def respond(
         self,
@@ -145,7 +156,7 @@ class Connection:
             with suppress(OSError, trio.TooSlowError):
                 await self._deliver_the_rest()
                 if self.responded:
-                    self.wire.socket.shutdown(socket.SHUT_WR)
+                    self.wire.end_output()
                     with trio.move_on_after(CLOSE_SECONDS):
                         await self.wait_for_hangup()
         finally:
@@ -196,7 +207,7 @@ class Connection:
         return data
 
 
-def _check_size(size: int) -> None:
+def check_body_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
         limit = f"{MAX_BODY_BYTES // 2**20} MB"
         raise HttpError(413, f"the request body is larger than {limit}")

@@ -13,7 +13,7 @@ import trio
 
 from streamkeel.core.failure import Cause, Failure
 from streamkeel.net.proxies import ProxyServer, address_of, proxy_for
-from streamkeel.net.trust import tls_context
+from streamkeel.net.trust import check_pin, pinning_context, tls_context
 from streamkeel.net.tunnel import open_tunnel
 from streamkeel.net.wire import Wire
 
@@ -62,38 +62,48 @@ class Dialler:
         self._tls = cache(partial(tls_context, env))
 
     async def connect(
-        self, url: httpx.URL, protocols: list[str], own_proxy: str | None = None
+        self,
+        url: httpx.URL,
+        protocols: list[str],
+        own_proxy: str | None = None,
+        pin: bytes | None = None,
     ) -> Dialled:
         """Raises a `Failure`. `protocols` are offered if the upstream has TLS."""
-        if url.scheme == "https":
+        if url.scheme == "https" and pin is None:
             self._tls()  # bad authorities are a lasting error, so they come first
         variable = own_proxy
         if variable is None:
             variable = proxy_for(url, self._env)
         if not variable:
-            return await self._reach(url, protocols)
+            return await self._reach(url, protocols, pin)
         proxy = ProxyServer.parse(variable)
-        wire = (await self._reach(proxy.url, [HTTP1])).wire
+        wire = (await self._reach(proxy.url, [HTTP1], None)).wire
         if url.scheme == "http" and not proxy.is_socks:
             return Dialled(wire, forwarder=proxy)
         too_slow = f"the proxy made no tunnel within {TUNNEL_TIMEOUT} s"
         with _closed_on_error(wire), _step(TUNNEL_TIMEOUT, too_slow):
             await open_tunnel(wire, proxy, *address_of(url))
-            return await self._secure(wire, url, protocols)
+            return await self._secure(wire, url, protocols, pin)
 
-    async def _reach(self, url: httpx.URL, protocols: list[str]) -> Dialled:
+    async def _reach(
+        self, url: httpx.URL, protocols: list[str], pin: bytes | None
+    ) -> Dialled:
         with _step(CONNECT_TIMEOUT, "timed out"):
             wire = Wire(await self._dial(*address_of(url)))
             with _closed_on_error(wire):
-                return await self._secure(wire, url, protocols)
+                return await self._secure(wire, url, protocols, pin)
 
     async def _secure(
-        self, wire: Wire, url: httpx.URL, protocols: list[str]
+        self, wire: Wire, url: httpx.URL, protocols: list[str], pin: bytes | None
     ) -> Dialled:
         if url.scheme != "https":
             return Dialled(wire)
         host, _ = address_of(url)
-        return Dialled(wire, await wire.start_tls(self._tls(), host, protocols))
+        if pin is None:
+            return Dialled(wire, await wire.start_tls(self._tls(), host, protocols))
+        protocol = await wire.start_tls(pinning_context(), host, protocols)
+        check_pin(wire.peer_certificate(), pin)
+        return Dialled(wire, protocol)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import ssl
 from contextlib import suppress
+from typing import Literal
 
 _RECORD_SIZE = 16_384
 
@@ -36,6 +37,9 @@ class NestedTls:
 
     def selected_alpn_protocol(self) -> str | None:
         return self._tls.selected_alpn_protocol()
+
+    def getpeercert(self, binary_form: Literal[True]) -> bytes | None:
+        return self._tls.getpeercert(binary_form)
 
     def send(self, data: bytes | memoryview) -> int:
         """As with any TLS socket, a call that must wait is repeated with its data."""

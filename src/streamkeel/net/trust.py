@@ -1,8 +1,10 @@
 """The certificate authorities that we trust, for upstreams, proxies and logins."""
 
+import hashlib
 import os
 import ssl
 from collections.abc import Mapping
+from functools import cache
 
 import httpx
 
@@ -37,6 +39,24 @@ def tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
     except OSError as error:
         problem = f"cannot be read: {error.strerror}"
     raise Failure(Cause.CERTIFICATE, f"{variable} ({path}) {problem}")
+
+
+@cache
+def pinning_context() -> ssl.SSLContext:
+    """It asks no authority, so `check_pin` must come before the first byte is sent."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def check_pin(certificate: bytes | None, pin: bytes) -> None:
+    if hashlib.sha256(certificate or b"").digest() != pin:
+        raise Failure(
+            Cause.CERTIFICATE,
+            "it is not the one that certificate_sha256 names; if the far end has a new "
+            "one, copy what `streamkeel pair` prints there",
+        )
 
 
 def _check_directories(paths: str) -> None:

@@ -1,18 +1,21 @@
 """Sending a request to an upstream, on a connection that works."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
-from functools import lru_cache
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import lru_cache, partial
 
 import httpx
 import msgspec
 import trio
 
 from streamkeel.core.dialect import Outbound
-from streamkeel.core.failure import Cause, Failure
+from streamkeel.core.failure import Cause, Failure, Headers
 from streamkeel.core.target import Access
+from streamkeel.core.tether import Sequel
+from streamkeel.net import tethered
 from streamkeel.net.dialing import HTTP1, HTTP2, Dial, Dialler, dial_tcp
 from streamkeel.net.habits import Habits
 from streamkeel.net.http1 import Http1Transport
@@ -46,31 +49,57 @@ class Upstreams:
 
     async def send(self, access: Access, outbound: Outbound) -> Response:
         """Raises `Failure` if no response head arrives."""
-        request = self._request(access, outbound)
+        url, body = _parsed_url(access.url), self._body(access, outbound)
+        request = self._request("POST", url, [*outbound.headers, *access.headers], body)
+        return await self._open(request, access, math.inf)
+
+    async def follow(
+        self, access: Access, outbound: Outbound, watcher: tethered.Watcher
+    ) -> Response:
+        """As `send`, for a request with a tether: its response outlives any cut."""
+        assert outbound.tether
+        first_url, whole_body = httpx.URL(access.url), self._body(access, outbound)
+        headers = [*outbound.headers, *access.headers]
+
+        async def send(sequel: Sequel | None, head_seconds: float) -> Response:
+            if sequel is None:
+                request = self._request("POST", first_url, headers, whole_body)
+            else:
+                url, body = _url_of(sequel, first_url), b""
+                if sequel.body_from is not None:
+                    body = whole_body[sequel.body_from :]
+                request = self._request(sequel.method, url, headers, body)
+            return await self._open(request, access, head_seconds)
+
+        return await tethered.follow(send, outbound.tether, watcher, access.secrets)
+
+    async def fetch(self, access: Access, head_seconds: float) -> Response:
+        """A GET. Raises `Failure` if no response head arrives."""
+        request = self._request("GET", _parsed_url(access.url), access.headers, b"")
+        return await self._open(request, access, head_seconds)
+
+    async def _open(
+        self, request: httpx.Request, access: Access, head_seconds: float
+    ) -> Response:
         pool = self._pools[access.base_url, access.http2, access.proxy, access.pin]
+        send = partial(_send, request, pool, access.secrets, head_seconds)
         if transport := await pool.take():
             try:
-                return await _send(request, transport, pool, access.secrets)
+                return await send(transport)
             except (_Stale, _Refused):
                 await pool.close_idle()  # they have waited even longer
         with suppress(_Refused):
-            return await self._send_on_new(request, access, pool)
+            return await send(await self._connect(request.url, access, pool.habits))
         # A server that was restarting, or one that wants HTTP/1.1.
-        return await self._send_on_new(request, access, pool)
-
-    async def _send_on_new(
-        self, request: httpx.Request, access: Access, pool: Pool
-    ) -> Response:
-        protocols = [HTTP1]
-        if access.http2 and not pool.habits.lacks_http2(trio.current_time()):
-            protocols = [HTTP2, HTTP1]
-        transport = await self._connect(request.url, protocols, access, pool.habits)
-        return await _send(request, transport, pool, access.secrets)
+        return await send(await self._connect(request.url, access, pool.habits))
 
     async def _connect(
-        self, url: httpx.URL, protocols: list[str], access: Access, habits: Habits
+        self, url: httpx.URL, access: Access, habits: Habits
     ) -> Transport:
-        dialled = await self._dialler.connect(url, protocols, access.proxy)
+        protocols = [HTTP1]
+        if access.http2 and not habits.lacks_http2(trio.current_time()):
+            protocols = [HTTP2, HTTP1]
+        dialled = await self._dialler.connect(url, protocols, access.proxy, access.pin)
         if dialled.protocol != HTTP2:
             return Http1Transport(dialled.wire, dialled.forwarder)
         # Imported late, so that it takes no memory where nobody speaks it.
@@ -78,22 +107,25 @@ class Upstreams:
 
         return Http2Transport(dialled.wire, habits)
 
-    def _request(self, access: Access, outbound: Outbound) -> httpx.Request:
-        url = _parsed_url(access.url)
-        body = msgspec.json.encode(outbound.body)
+    def _body(self, access: Access, outbound: Outbound) -> bytes:
+        return msgspec.json.encode(outbound.body)
+
+    def _request(
+        self, method: str, url: httpx.URL, given: Headers, body: bytes
+    ) -> httpx.Request:
         headers = [
             (b"host", url.netloc),
-            *outbound.headers,
-            *access.headers,
+            *given,
             (b"via", self.via),
-            (b"content-type", b"application/json"),
-            (b"content-length", b"%d" % len(body)),
             (b"accept-encoding", b"identity"),
         ]
-        if not any(name == b"user-agent" for name, _ in outbound.headers):
+        if method == "POST":
+            headers.append((b"content-type", b"application/json"))
+            headers.append((b"content-length", b"%d" % len(body)))
+        if not any(name == b"user-agent" for name, _ in given):
             headers.append((b"user-agent", b"streamkeel"))
         stream = httpx.ByteStream(body)
-        return httpx.Request("POST", url, headers=headers, stream=stream)
+        return httpx.Request(method, url, headers=headers, stream=stream)
 
     async def close_idle(self, older_than: float = 0) -> None:
         for pool in list(self._pools.values()):
@@ -110,12 +142,26 @@ class Upstreams:
                 await self.close_idle()
 
 
+def _url_of(sequel: Sequel, first: httpx.URL) -> httpx.URL:
+    url = first.copy_with(path=first.path + sequel.subpath)
+    return url.copy_merge_params(sequel.query)
+
+
 async def _send(
-    request: httpx.Request, transport: Transport, pool: Pool, secrets: list[str]
+    request: httpx.Request,
+    pool: Pool,
+    secrets: list[str],
+    head_seconds: float,
+    transport: Transport,
 ) -> Response:
     began = trio.current_time()
     try:
-        response = await transport.handle_async_request(request)
+        with _limit(head_seconds):
+            response = await transport.handle_async_request(request)
+    except trio.TooSlowError:
+        await pool.discard(transport)
+        await pool.note_cut()
+        raise Failure(Cause.STALL) from None
     except httpx.TransportError as error:
         await pool.discard(transport)
         if isinstance(error, NotProcessed):
@@ -131,3 +177,9 @@ async def _send(
         await pool.discard(transport)
         raise
     return Response(response, transport, pool, secrets)
+
+
+def _limit(seconds: float) -> AbstractContextManager[object]:
+    if seconds == math.inf:
+        return nullcontext()
+    return trio.fail_after(seconds)

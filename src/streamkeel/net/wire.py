@@ -9,6 +9,7 @@ parsing.
 import socket
 import ssl
 from collections import deque
+from contextlib import suppress
 
 from trio.lowlevel import notify_closing, wait_readable, wait_writable
 
@@ -43,7 +44,7 @@ class Wire:
         self.socket = sock
         self.backlog: deque[memoryview] | None = None
         self._stream: socket.socket | NestedTls = sock  # the innermost layer
-        self._is_tls = False
+        self._is_tls = isinstance(sock, ssl.SSLSocket)  # as a TLS listener accepts it
         # How the stream ended, if that was met while there was still data to return.
         self._ended = False
         self._error: OSError | None = None
@@ -73,6 +74,24 @@ class Wire:
                 await wait_readable(self.socket)
             except ssl.SSLWantWriteError:
                 await wait_writable(self.socket)
+
+    def expect_acknowledgements(self, seconds: int) -> None:
+        """Where the system can, it then gives up a link that takes none of our data."""
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            with suppress(OSError):
+                option = socket.TCP_USER_TIMEOUT
+                self.socket.setsockopt(socket.IPPROTO_TCP, option, seconds * 1000)
+
+    def end_output(self) -> None:
+        """The peer reads the end of the stream. What it still sends is unreadable."""
+        if isinstance(self.socket, ssl.SSLSocket):
+            with suppress(ssl.SSLError):  # we do not wait for its own notice
+                self.socket.unwrap()
+        self.socket.shutdown(socket.SHUT_WR)
+
+    def peer_certificate(self) -> bytes | None:
+        assert isinstance(self._stream, ssl.SSLSocket | NestedTls)
+        return self._stream.getpeercert(binary_form=True)
 
     async def receive(self, most: int = READ_SIZE) -> bytes:
         """Empty at the end of the stream."""

@@ -37,6 +37,7 @@ def summarize(trace: Trace, now: float) -> Json:
         "cause": _cause(trace),
         "attempts": trace.attempts,
         "restarted": trace.restarted,
+        "reattaches": trace.reattaches,
         "status": trace.status,
         "seconds": round(ended - trace.started, 3),
         "first_token_seconds": first_token_seconds,

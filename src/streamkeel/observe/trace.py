@@ -19,7 +19,7 @@ class Trace(Struct):
 
     `marks` is its timeline: (time, what began then, a note). A span is a `Phase` or
     "silence". A moment is "failure", noting the cause, or "attempt", noting its way and
-    any lowered effort. All times are on trio's clock.
+    any lowered effort, or "reattach". All times are on trio's clock.
     """
 
     id: str
@@ -29,6 +29,8 @@ class Trace(Struct):
     records: list[Record] = []
     marks: list[tuple[float, str, str]] = []
     heard: float = 0  # the latest upstream bytes
+    alive: float = 0  # the latest sign that a silent far end is still at work
+    reattaches: int = 0  # cuts that cost nothing: the upstream went on from that byte
     phase: Phase = Phase.WAITING
     first_content: float | None = None
     ended: float | None = None
@@ -57,6 +59,13 @@ class Trace(Struct):
             self._note_silence(now)
             self._enter(now, phase)
         self.heard = now
+
+    def still_there(self, now: float) -> None:
+        self.alive = now
+
+    def reattached(self, now: float) -> None:
+        self.reattaches += 1
+        self.mark(now, "reattach")
 
     def attempt_failed(self, now: float, cause: Cause) -> None:
         self._note_silence(now)

@@ -20,7 +20,10 @@ class Alarm:
         self._scope = trio.CancelScope(deadline=time)
         return self._scope
 
-    def dismiss(self) -> None:
-        self.dismissed = True
+    def ring(self) -> None:
         if self._scope:
             self._scope.cancel()
+
+    def dismiss(self) -> None:
+        self.dismissed = True
+        self.ring()

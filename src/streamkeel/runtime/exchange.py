@@ -17,6 +17,8 @@ from streamkeel.runtime.outbox import Outbox, Tape
 from streamkeel.runtime.reader import Reader
 from streamkeel.runtime.sender import Flow, Sender
 
+_PAUSE_SECONDS = 0.3  # for a client to read what it has been sent
+
 
 class ExchangeState(Enum):
     RUNNING = auto()
@@ -65,6 +67,7 @@ class Exchange:
                 self.state, self._failure = ExchangeState.FAILED, Failure(Cause.BUG)
             finally:
                 failure = self._end()
+                await self._send_late_pieces()
             if failure is None:
                 await self._reader.read_to_the_end()
         finally:
@@ -127,7 +130,7 @@ class Exchange:
             raise Failure(Cause.DEADLINE)
         if now >= self._sender.head_due:
             self._sender.release_head(now)
-        silence_due = self._trace.heard + self._timeouts.idle
+        silence_due = max(self._trace.heard, self._trace.alive) + self._timeouts.idle
         if now < silence_due:
             return silence_due
         if self._reader.waits_for_client:
@@ -152,6 +155,12 @@ class Exchange:
         else:
             sender.end(failure, now)
         return failure
+
+    async def _send_late_pieces(self) -> None:
+        while self._sender.late_pieces:
+            with trio.CancelScope(shield=True):
+                await trio.sleep(_PAUSE_SECONDS)
+            self._sender.send_late_piece(trio.current_time())
 
     def _deciding_failure(self) -> Failure | None:
         """A reply that is whole stays so, whatever deadline passed meanwhile."""

@@ -3,7 +3,9 @@
 import httpx
 import trio
 
+from streamkeel.core.dialect import Outbound
 from streamkeel.core.failure import Cause, Failure
+from streamkeel.core.target import Access
 from streamkeel.core.turn import Turn, TurnState
 from streamkeel.net.response import Response
 from streamkeel.net.upstreams import Upstreams
@@ -58,6 +60,12 @@ class Reader:
         """The upstream has been silent for too long."""
         self._attempt_scope.cancel()
 
+    def still_there(self) -> None:
+        self._trace.still_there(trio.current_time())
+
+    def reattached(self) -> None:
+        self._trace.reattached(trio.current_time())
+
     async def read_to_the_end(self) -> None:
         """So that the connection can be used again."""
         if self._response:
@@ -87,7 +95,8 @@ class Reader:
         self._trace.attempt_began(now, turn.answer.way.value, turn.lowered_effort)
         access = await target.provider.lend(outbound.path)
         turn.records[-1].key = access.key_label
-        response = self._response = await self._upstreams.send(access, outbound)
+        response = self._response = await self._send(access, outbound)
+        turn.records[-1].status = response.status
         target.provider.heard(response.status)
         if tape:
             tape.head(response)
@@ -100,6 +109,11 @@ class Reader:
             tape.received(body)
             tape.body_ended(clean=True)
         raise response.failure(body, target.dialect.judge)
+
+    async def _send(self, access: Access, outbound: Outbound) -> Response:
+        if outbound.tether:
+            return await self._upstreams.follow(access, outbound, self)
+        return await self._upstreams.send(access, outbound)
 
     async def _relay(self, response: Response) -> None:
         turn, trace, sender = self._turn, self._trace, self._sender

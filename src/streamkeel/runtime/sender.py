@@ -43,6 +43,7 @@ class Sender:
         self.outbox = outbox
         self.relayed: Headers = []  # the latest upstream's, for the client
         self.wrote = now
+        self.late_pieces: list[bytes] = []  # of the ending, each due after a pause
         self.on_head: Callable[[], None] | None = None
         self._spoke = now  # when it last wrote more than a keepalive
         self._frontend = frontend
@@ -59,6 +60,8 @@ class Sender:
             self.head_due = now + client.nudged_head_seconds
             if self._nudges >= client.last_nudge:
                 self.flow = Flow.HOLDING_ALL
+        elif turn.schedule.target.dialect.is_gateway:  # it says when the head is due
+            self.head_due = now + client.nudged_head_seconds
 
     def pass_on(self, now: float) -> None:
         if self.flow in _FLOWING:
@@ -66,7 +69,8 @@ class Sender:
 
     def keep_alive(self, now: float) -> None:
         prompt, reply = self._turn.prompt, self._turn.reply
-        if now - self._spoke >= prompt.client.pulse_seconds:
+        needs_pulse = now - self._spoke >= prompt.client.pulse_seconds
+        if needs_pulse and not prompt.is_relayed:
             reply.pulse(thinks=bool(prompt.thinks))
             self._send_frames(now)
         else:
@@ -91,11 +95,24 @@ class Sender:
             elif self.flow is Flow.COLLECTING:
                 self._respond(200, self._turn.reply.writer.take(), [])
             else:
-                self._write(self._turn.reply.writer.take(), now, last=True)
+                self._end_stream(now)
+
+    def send_late_piece(self, now: float) -> None:
+        piece = self.late_pieces.pop(0)
+        self._write(piece, now, last=not self.late_pieces)
+
+    def _end_stream(self, now: float) -> None:
+        ending, prompt = self._turn.reply.writer.take(), self._turn.prompt
+        if prompt.split_ending and not prompt.is_relayed:
+            ending, *self.late_pieces = prompt.split_ending(ending)
+        self._write(ending, now, last=not self.late_pieces)
 
     def _is_committed(self) -> bool:
         if self.flow is Flow.COLLECTING:
             return False
+        prompt = self._turn.prompt
+        if prompt.client.hears_errors_in_stream and not prompt.is_relayed:
+            return True
         return self.flow is Flow.STREAMING or self._turn.reply.called
 
     def _refuse(self, failure: Failure) -> None:
@@ -115,7 +132,8 @@ class Sender:
         if self.flow is not Flow.STREAMING:
             self.flow, self.head_due = Flow.STREAMING, math.inf
             self._trace.status = 200
-            self.outbox.start_stream(self._headers())
+            stream_type = (b"content-type", self._turn.prompt.stream_type)
+            self.outbox.start_stream([stream_type, *self._headers()])
             if self.on_head:
                 self.on_head()
         try:

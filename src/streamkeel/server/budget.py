@@ -45,7 +45,7 @@ class Share:
         self.resize(self.bytes + size)
 
     def resize(self, size: int) -> None:
-        if size > self.room:
+        if size > self.bytes and size > self.room:
             raise self.refusal(size)
         self._budget.bytes += size - self.bytes
         self.bytes = size

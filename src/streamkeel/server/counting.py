@@ -9,6 +9,7 @@ from streamkeel.core.target import Target
 from streamkeel.net.upstreams import Upstreams
 
 COUNT_SECONDS = 15
+ESTIMATED = (b"x-streamkeel-estimated", b"true")
 
 
 async def count_tokens(
@@ -42,4 +43,6 @@ async def _fetch(target: Target, outbound: Outbound, upstreams: Upstreams) -> by
         await response.aclose()
     if response.status != 200:
         raise response.failure(body, target.dialect.judge)
+    if ESTIMATED in response.headers:  # by a far end; ours is as good, and says so
+        return b""
     return body

@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import trio
@@ -15,13 +16,20 @@ from streamkeel.observe.bugs import log_bug
 from streamkeel.observe.monitor import Monitor
 from streamkeel.observe.page import FILES, Page
 from streamkeel.observe.trace import Trace
-from streamkeel.protocols.frontends import frontend_of
+from streamkeel.protocols.relay.frontend import RELAY
+from streamkeel.protocols.relay.names import REPLIES
 from streamkeel.routing.config import Config
 from streamkeel.routing.health import Health
 from streamkeel.server import guard
+from streamkeel.server.far_end import FarEnd
+from streamkeel.server.frontends import frontend_for
 from streamkeel.server.generation import NO_DESCRIPTORS, Generation
+from streamkeel.server.model_list import offered_models
 from streamkeel.server.owner import Owner
 from streamkeel.server.refusal import apologize, refuse
+
+_OF_A_HELD_REPLY = ("POST", "GET", "DELETE")
+_KEY_OF_NOBODY = os.urandom(32).hex()
 
 
 class Endpoint(NamedTuple):
@@ -48,11 +56,12 @@ class Gateway:
         self.page = Page(self.monitor, self.health, lambda: self.config)
         self.generation = Generation(upstreams, self.health, self.monitor)
         self.new_id: Callable[[], str] = lambda: os.urandom(10).hex()
+        self.far_end = FarEnd(self.generation, lambda: self.new_id())
         self._owner = owner
         self._jobs = {
             Job.GENERATE: Endpoint("POST", self._generate),
             Job.COUNT: Endpoint("POST", self._count_tokens),
-            Job.LIST_MODELS: Endpoint("GET", _models),
+            Job.LIST_MODELS: Endpoint("GET", self._models),
         }
         self._endpoints = {
             "/healthz": Endpoint("GET", _healthz, needs_key=False, needs_owner=False),
@@ -66,6 +75,12 @@ class Gateway:
     @property
     def open_requests(self) -> int:
         return self.generation.budget.requests
+
+    async def tend(self) -> None:
+        """Let go of what has long been idle, until cancelled."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.upstreams.tend)
+            nursery.start_soon(self.far_end.replies.sweep_forever)
 
     async def handle(self, sock: socket.socket) -> None:
         """Serve one connection and close it. No error in it reaches the caller."""
@@ -114,13 +129,15 @@ class Gateway:
 
     def _endpoint(self, client: Connection, config: Config) -> Endpoint:
         self._check_for_loop(client)
-        endpoint = self._endpoints.get(client.path)
+        endpoint, key = self._endpoints.get(client.path), _key_for(client, config)
         if client.path != "/healthz":  # a load balancer's probe names any host
-            guard.check_origin(client, config.client_key)
+            guard.check_origin(client, key)
         if endpoint is None or endpoint.needs_key:
-            guard.check_key(client, config.client_key)
+            guard.check_key(client, key)
         if endpoint is None or endpoint.needs_owner:
-            self._check_owner(client, config)
+            self._check_owner(client, key)
+        if client.path.startswith(REPLIES) and client.method in _OF_A_HELD_REPLY:
+            return Endpoint(client.method, self._held_reply)
         if endpoint is None:
             endpoint = self._jobs[_job_of(client)]
         method = "GET" if client.method == "HEAD" else client.method
@@ -136,17 +153,24 @@ class Gateway:
                 advice = "correct the upstream's base_url"
                 raise HttpError(508, f"streamkeel: {Cause.LOOP.phrase}; {advice}")
 
-    def _check_owner(self, client: Connection, config: Config) -> None:
-        if self._owner is not None and config.client_key is None:
+    def _check_owner(self, client: Connection, key: str | None) -> None:
+        if self._owner is not None and key is None:
             self._owner.check(client)
 
     async def _generate(self, client: Connection, config: Config) -> None:
-        frontend = frontend_of(client.path, client.headers)
+        frontend = frontend_for(client)
         await self.generation.answer(frontend, client, config, self.new_id())
 
     async def _count_tokens(self, client: Connection, config: Config) -> None:
-        frontend = frontend_of(client.path, client.headers)
+        frontend = frontend_for(client)
         await self.generation.count(frontend, client, config)
+
+    async def _models(self, client: Connection, config: Config) -> None:
+        models = await offered_models(config, self.upstreams)
+        client.respond(200, frontend_for(client).word_models(client.path, models), [])
+
+    async def _held_reply(self, client: Connection, config: Config) -> None:
+        await self.far_end.serve(client, config, _key_for(client, config))
 
     async def _metrics(self, client: Connection, config: Config) -> None:
         from streamkeel.observe import metrics
@@ -156,24 +180,32 @@ class Gateway:
         client.respond(200, body, [], metrics.CONTENT_TYPE)
 
 
-async def _models(client: Connection, config: Config) -> None:
-    frontend = frontend_of(client.path, client.headers)
-    models = {model_id: route.match for model_id, route in config.offered.items()}
-    client.respond(200, frontend.word_models(client.path, models), [])
-
-
 async def _healthz(client: Connection, config: Config) -> None:
     client.respond(200, b'{"status":"ok"}', [])
 
 
+def _key_for(client: Connection, config: Config) -> str | None:
+    """The key that the request must carry. The relay's opens only the relay's paths."""
+    relay_key = config.relay_key
+    if relay_key and frontend_for(client) is RELAY:
+        with suppress(HttpError):
+            guard.check_key(client, relay_key)
+            return relay_key
+    if client.is_secure and config.client_key is None:
+        return _KEY_OF_NOBODY  # whoever comes by TLS may be anywhere
+    return config.client_key
+
+
 def _job_of(client: Connection) -> Job:
-    job = frontend_of(client.path, client.headers).job(client.path)
+    job = frontend_for(client).job(client.path)
     if job is None:
         raise _not_found(client.path)
     return job
 
 
 def _asks_for_a_reply(client: Connection) -> bool:
+    if client.path.startswith(REPLIES):
+        return client.method == "POST"
     try:
         return _job_of(client) is Job.GENERATE
     except HttpError:

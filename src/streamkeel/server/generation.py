@@ -2,7 +2,8 @@
 
 import errno
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
@@ -20,13 +21,21 @@ from streamkeel.routing.config import Config
 from streamkeel.routing.health import Health, Plan
 from streamkeel.routing.turns import planned_turn
 from streamkeel.runtime.exchange import Exchange
+from streamkeel.runtime.outbox import Outbox
 from streamkeel.server.budget import Budget, Share
-from streamkeel.server.counting import count_tokens
+from streamkeel.server.counting import ESTIMATED, count_tokens
 
 if TYPE_CHECKING:
     from streamkeel.observe.recorder import Recorder
 
 NO_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
+
+
+class Resident(NamedTuple):
+    """A request that is already in memory, and whose reply goes to no connection."""
+
+    take_body: Callable[[], bytes]
+    outbox: Outbox
 
 
 class Generation:
@@ -48,15 +57,25 @@ class Generation:
         return self.recorder
 
     async def answer(
-        self, frontend: Frontend, client: Connection, config: Config, request_id: str
+        self,
+        frontend: Frontend,
+        client: Connection,
+        config: Config,
+        request_id: str,
+        resident: Resident | None = None,
     ) -> None:
         trace = Trace(request_id, trio.current_time())
         self._monitor.opened(trace)
+        outbox: Outbox = resident.outbox if resident else client
         try:
+            body = resident.take_body() if resident else None
             with self.budget.share(config.settings.limits) as share:
-                prompt = await _read(frontend, client, config, share, counting=False)
+                if body is None:
+                    body = await client.read_body(share.grow)
+                prompt = _parse(frontend, client, config, share, body, counting=False)
+                del body
                 trace.model, trace.session = prompt.model, prompt.session()
-                await self._exchange(frontend, client, config, prompt, trace)
+                await self._exchange(frontend, client, outbox, config, prompt, trace)
         except BaseException as error:
             if trace.outcome is None:  # no exchange got as far as its ending
                 _note_interruption(trace, error)
@@ -68,7 +87,9 @@ class Generation:
         self, frontend: Frontend, client: Connection, config: Config
     ) -> None:
         with self.budget.share(config.settings.limits) as share:
-            prompt = await _read(frontend, client, config, share, counting=True)
+            body = await client.read_body(share.grow)
+            prompt = _parse(frontend, client, config, share, body, counting=True)
+            del body
             target = self._plan(config, prompt).targets[0]
             try:
                 count = await count_tokens(prompt, target, self._upstreams)
@@ -77,13 +98,14 @@ class Generation:
             marks = []
             if count is None:
                 count = prompt.estimate_tokens()
-                marks.append((b"x-streamkeel-estimated", b"true"))
+                marks.append(ESTIMATED)
             client.respond(200, frontend.word_count(count), marks)
 
     async def _exchange(
         self,
         frontend: Frontend,
         client: Connection,
+        outbox: Outbox,
         config: Config,
         prompt: Prompt,
         trace: Trace,
@@ -94,7 +116,7 @@ class Generation:
         if settings.recording:
             tape = self.start_recording().begin(client, config, prompt, plan, trace)
         upstreams, timeouts = self._upstreams, settings.timeouts
-        await Exchange(client, frontend, turn, upstreams, timeouts, trace, tape).run()
+        await Exchange(outbox, frontend, turn, upstreams, timeouts, trace, tape).run()
         self._keep_count(plan, turn, trace)
 
     def _keep_count(self, plan: Plan, turn: Turn, trace: Trace) -> None:
@@ -115,15 +137,15 @@ class Generation:
         return self._health.plan(prompt, targets, trio.current_time())
 
 
-async def _read(
+def _parse(
     frontend: Frontend,
     client: Connection,
     config: Config,
     share: Share,
+    body: bytes,
     *,
     counting: bool,
 ) -> Prompt:
-    body = await client.read_body(share.grow)
     passed_on = headers.for_upstream(client.headers, config.client_key)
     request = Request(client.path, client.query, passed_on, body, int(time.time()))
     try:

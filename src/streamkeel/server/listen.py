@@ -3,6 +3,7 @@
 import errno
 import logging
 import socket
+import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 
@@ -37,7 +38,8 @@ def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     if family_of(host) == socket.AF_INET6:
         host = f"[{host}]"
-    return f"http://{host}:{port}"
+    scheme = "https" if isinstance(listener, ssl.SSLSocket) else "http"
+    return f"{scheme}://{host}:{port}"
 
 
 def host_of(listener: socket.socket) -> str | None:

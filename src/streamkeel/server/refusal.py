@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from streamkeel.core.failure import HttpError
 from streamkeel.net.connection import Connection
-from streamkeel.protocols.frontends import frontend_of
+from streamkeel.server.frontends import frontend_for
 
 
 def refuse(client: Connection, error: HttpError) -> None:
-    frontend = frontend_of(client.path, client.headers)
+    frontend = frontend_for(client)
     client.respond(error.status, *frontend.word(error))
 
 

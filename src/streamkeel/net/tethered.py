@@ -1,0 +1,201 @@
+"""One response over as many connections as it takes."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Protocol, Self
+
+import httpx
+import trio
+
+from streamkeel.core.failure import Cause, Failure, Kind
+from streamkeel.core.tether import Hold, Sequel, Tether
+from streamkeel.net.pool import Pool
+from streamkeel.net.response import Response
+
+# An upstream that has never answered may simply be down, and another may be waiting.
+MOST_UNANSWERED = 8
+FAREWELL_SECONDS = 5
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 1
+_STEADY_SECONDS = 1  # a connection that lived so long was no failed try
+_END_SECONDS = 1  # for the end of the last connection's body
+
+# Sends the first request, or else a sequel, and waits so many seconds for its head.
+Send = Callable[[Sequel | None, float], Awaitable[Response]]
+
+
+class Watcher(Protocol):
+    def still_there(self) -> None:
+        """The upstream has shown that it is at work, or is being sought."""
+
+    def reattached(self) -> None: ...
+
+
+async def follow(
+    send: Send, tether: Tether, watcher: Watcher, secrets: list[str]
+) -> Response:
+    """Returns at the reply's own head. Raises `Failure` if none arrives."""
+    body = _TetheredBody(send, tether, watcher)
+    try:
+        if refusal := await body.read_head():
+            return refusal
+    except BaseException:
+        await body.aclose()
+        raise
+    assert tether.head
+    status, headers = tether.head
+    whole = httpx.Response(status, headers=headers, stream=body)
+    return Response(whole, httpx.AsyncBaseTransport(), Pool(), secrets)
+
+
+class _TetheredBody(httpx.AsyncByteStream):
+    """Reads from one connection at a time, and gets another when that one dies."""
+
+    def __init__(self, send: Send, tether: Tether, watcher: Watcher) -> None:
+        self._send = send
+        self._tether = tether
+        self._watcher = watcher
+        self._link: Response | None = None
+        self._early = b""  # of the body; it came with the head
+        self._requests = 0
+        self._failed_tries = 0  # in a row
+        self._was_attached = False
+        self._is_under_way = True  # for all we know, the upstream is working on it
+        self._head_seconds = tether.silence
+        self._heard = self._attached_at = trio.current_time()
+
+    async def read_head(self) -> Response | None:
+        """Returns the response itself, if that is a refusal."""
+        if refusal := await self._attach():
+            return refusal
+        while self._tether.head is None:
+            self._early += await self._read()
+        return None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        data, self._early = self._early, b""
+        while not data:
+            if self._tether.is_whole:
+                await self._finish_link()
+                raise StopAsyncIteration
+            data = await self._read()
+        return data
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self._drop_link()
+            if self._is_under_way and not self._tether.is_whole:
+                with trio.move_on_after(FAREWELL_SECONDS):
+                    await self._say_farewell()
+
+    async def _read(self) -> bytes:
+        while (data := await self._read_link()) is None:
+            if trio.current_time() - self._attached_at >= _STEADY_SECONDS:
+                self._failed_tries = 0
+            await self._drop_link()
+            await self._attach()
+        self._heard = trio.current_time()
+        self._watcher.still_there()
+        data = self._tether.take(data)
+        if data:
+            self._failed_tries = 0
+        return data
+
+    async def _read_link(self) -> bytes | None:
+        """None if the connection has died, or has ended before the reply did."""
+        assert self._link
+        with trio.move_on_after(self._tether.silence), suppress(httpx.TransportError):
+            return await anext(self._link.chunks, None)
+        return None
+
+    async def _attach(self) -> Response | None:
+        """Returns a refusal, which only a reply that has not begun can get."""
+        while True:
+            outcome = await self._try()
+            if isinstance(outcome, Failure):
+                self._check_hope(outcome)
+                continue
+            hold = self._tether.answered(outcome.status, outcome.headers)
+            if hold is Hold.ATTACHED:
+                self._take_link(outcome)
+                return None
+            if hold is Hold.REFUSED and not self._was_attached:
+                self._is_under_way = False
+                return outcome
+            await outcome.aclose()
+            if hold is not Hold.AGAIN:
+                self._is_under_way = False
+                raise Failure(Cause.RESET, "the upstream has forgotten the reply")
+            problem = f"the last answer was HTTP {outcome.status}"
+            self._check_hope(Failure(Cause.RESET, problem))
+
+    async def _try(self) -> Response | Failure:
+        sequel = None
+        if self._requests:
+            sequel = self._tether.rejoin()
+            if sequel is None:
+                raise Failure(Cause.RESET)
+            await self._pause()
+        self._requests += 1
+        try:
+            return await self._send(sequel, self._head_seconds)
+        except Failure as failure:
+            return failure
+
+    def _take_link(self, link: Response) -> None:
+        self._link = link
+        self._attached_at = trio.current_time()
+        self._was_attached = True
+        self._head_seconds = self._tether.silence
+        if self._requests > 1:
+            self._watcher.reattached()
+
+    def _check_hope(self, failure: Failure) -> None:
+        """Raises the failure, unless another try may find the reply."""
+        was_sent = failure.cause in (Cause.RESET, Cause.STALL)
+        if self._requests == 1 and not was_sent:
+            self._is_under_way = False
+            raise failure
+        is_late = trio.current_time() - self._heard >= self._tether.patience
+        if self._was_attached:
+            # On a strange network, a login page may answer with its own certificate.
+            if is_late:
+                raise failure
+        elif is_late or failure.kind is not Kind.PASSING:
+            raise failure
+        elif self._failed_tries >= MOST_UNANSWERED:
+            raise failure
+        elif failure.cause is Cause.STALL:
+            self._head_seconds *= 2  # the request may be large, and the link slow
+        self._watcher.still_there()
+
+    async def _pause(self) -> None:
+        if self._failed_tries:
+            doublings = min(self._failed_tries - 1, 10)
+            await trio.sleep(min(_FIRST_PAUSE * 2**doublings, _LONGEST_PAUSE))
+        self._failed_tries += 1
+
+    async def _finish_link(self) -> None:
+        """So that the connection can be used again."""
+        if self._link:
+            await self._link.read(_END_SECONDS)
+
+    async def _drop_link(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            await link.aclose()
+
+    async def _say_farewell(self) -> None:
+        self._is_under_way = False
+        farewell = self._tether.farewell()
+        self._failed_tries = 0
+        while farewell and self._failed_tries < MOST_UNANSWERED // 2:
+            await self._pause()
+            with suppress(Failure):
+                response = await self._send(farewell, FAREWELL_SECONDS / 2)
+                await response.aclose()
+                if response.status < 500:
+                    return
