@@ -9,6 +9,7 @@ import trio
 from msgspec import structs
 
 from streamkeel.cli.findings import PROBE_SECONDS, ReportLine, advice_on
+from streamkeel.cli.model_list import nearest_models
 from streamkeel.config.choice import split_target
 from streamkeel.config.keys import Key
 from streamkeel.config.settings import LedgerSettings, Recovery, Route, Timeouts
@@ -16,7 +17,6 @@ from streamkeel.core.dialect import Outbound
 from streamkeel.core.failure import Cause
 from streamkeel.core.target import Access
 from streamkeel.lab import client
-from streamkeel.net.response import Response
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.providers.base import Provider
 from streamkeel.routing.config import Config
@@ -42,9 +42,9 @@ class _Watched(Upstreams):
 
     url = ""
 
-    async def send(self, access: Access, outbound: Outbound) -> Response:
+    def _body(self, access: Access, outbound: Outbound) -> bytes:
         self.url = access.url.partition("?")[0]
-        return await super().send(access, outbound)
+        return super()._body(access, outbound)
 
 
 async def probe_all(config: Config, asked: str | None) -> list[ReportLine]:
@@ -152,4 +152,9 @@ class _Probe:
 
     async def _details(self, cause: Cause | None) -> tuple[str, ...]:
         tried = f"tried {self._upstreams.url or self._provider.base_url}"
-        return (tried,)
+        if cause not in _MAY_BE_THE_NAME:
+            return (tried,)
+        names = await nearest_models(self._provider, self._model, self._upstreams)
+        if not names:
+            return (tried,)
+        return tried, f"the nearest models that it lists: {', '.join(names)}"

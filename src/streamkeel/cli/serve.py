@@ -11,7 +11,9 @@ from pathlib import Path
 
 import trio
 
+from streamkeel.cli.examples import with_example
 from streamkeel.config import settings
+from streamkeel.config.choice import MODEL_HELP, with_model
 from streamkeel.config.settings import RelaySettings, SettingsError
 from streamkeel.daemon import failed_start, logs, systemd
 from streamkeel.daemon.access import REQUIRE_KEY_HELP, KeyRule
@@ -32,6 +34,7 @@ def main(argv: list[str]) -> int:
         description="Run the gateway. SIGHUP reloads the settings; "
         "SIGTERM lets replies finish, then exits.",
     )
+    parser.add_argument("--model", metavar="PROVIDER[/MODEL]", help=MODEL_HELP)
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help=settings.CONFIG_HELP
     )
@@ -46,7 +49,8 @@ def main(argv: list[str]) -> int:
     try:
         inherited = systemd.inherited_listeners(os.environ)
         path = settings.file_in_use(arguments.config)
-        config = Config(settings.load(path), os.environ)
+        with with_example("serve", argv):
+            config = _config(path, arguments.model)
         listen_setting = None
         if inherited:
             listeners = inherited
@@ -65,8 +69,15 @@ def main(argv: list[str]) -> int:
         trio.run(failed_start.turn_away, inherited)
         return 2
     with logs.to_stderr(config.settings.log.format, os.environ) as log:
-        trio.run(_Daemon(config, path, listeners, listen_setting, key_rule, log).run)
+        daemon = _Daemon(
+            config, path, arguments.model, listeners, listen_setting, key_rule, log
+        )
+        trio.run(daemon.run)
     return 0
+
+
+def _config(path: Path | None, choice: str | None) -> Config:
+    return Config(with_model(settings.load(path), choice, os.environ), os.environ)
 
 
 def _relay_listener(relay: RelaySettings) -> socket.socket:
@@ -87,12 +98,14 @@ class _Daemon:
         self,
         config: Config,
         path: Path | None,
+        choice: str | None,  # of --model
         listeners: list[socket.socket],
         listen_setting: str | None,  # None if the address came from elsewhere
         key_rule: KeyRule,
         log: logs.LogHandler,
     ) -> None:
         self._path = path
+        self._choice = choice
         self._listeners = listeners
         self._listen_setting = listen_setting
         self._relay_address = config.settings.relay.listen
@@ -146,6 +159,7 @@ class _Daemon:
             logger.error("reload failed, so the old settings stay: %s", error)
             self._systemd.ready("serving with the old settings: the last reload failed")
             return
+        config.succeed(self._gateway.config)
         self._gateway.config = config
         self._log.style = config.settings.log.format
         if self._listen_setting not in (None, config.settings.listen):
@@ -163,7 +177,7 @@ class _Daemon:
         path = settings.file_in_use(self._path)
         if path and path.is_fifo():  # a second read would block, or find it empty
             raise SettingsError(f"{path} is a pipe, which cannot be read again")
-        config = Config(settings.load(path), os.environ)
+        config = _config(path, self._choice)
         self._key_rule.check(config)
         for listener in self._listeners:
             if isinstance(listener, ssl.SSLSocket) and config.settings.relay.listen:

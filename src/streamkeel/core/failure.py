@@ -2,7 +2,10 @@
 
 import math
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from streamkeel.core.outlook import Outlook
 
 Json = dict[str, Any]
 Headers = list[tuple[bytes, bytes]]
@@ -125,6 +128,7 @@ class Failure(Exception):
         self.lasting = cause.kind in _LASTING or cause is Cause.HOPELESS
         self.upstream = ""
         self.advice = ""
+        self.outlook: Outlook | None = None  # if one key of several is at fault
 
     @property
     def culprit(self) -> str:

@@ -1,5 +1,7 @@
 """What each attempt of a request is: where it goes, in what form, and from where."""
 
+from msgspec import structs
+
 from streamkeel.core.answer import Answer
 from streamkeel.core.approaches import Approaches
 from streamkeel.core.dialect import Ask
@@ -63,7 +65,10 @@ class Planner:
             rejections = self.schedule.standing.rejections
             form = Form(self._prompt, self._request_id, target, rejections)
             self._forms[target.name] = form
-        return self._forms[target.name]
+        form = self._forms[target.name]
+        if form.ask.target is not target:  # it has another key, and takes the same form
+            form.ask = structs.replace(form.ask, target=target)
+        return form
 
     def next_ask(self) -> Ask:
         return self.approaches.next_ask(self.form.ask)
@@ -101,7 +106,9 @@ class Planner:
         self, setback: Setback, progress: Progress, now: float, patience: float
     ) -> float | None:
         """The wait before the next attempt, or None if the reply must end here."""
-        failure = setback.failure
+        failure, outlook = setback.failure, setback.failure.outlook
+        if outlook and not outlook.has_other:
+            failure = outlook.applied_to(failure)
         if progress is not Progress.CALL and self._give_up_help(failure):
             self.schedule.note(failure, secondary=True)
             return 0
@@ -128,6 +135,9 @@ class Planner:
             if failure.cause is Cause.STALL:  # a target gets only one more try
                 self.approaches.advise_smaller_steps()
         self.approaches.from_start = action is Action.RETRY
+        if outlook and outlook.has_other:
+            if progress is Progress.NOTHING or self.schedule.allows_recovery:
+                return 0
         leave = action is Action.FAIL_OVER
         return self.schedule.next(failure, now, patience, leave=leave)
 

@@ -2,10 +2,11 @@
 
 import random
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 from streamkeel.core.failure import Cause, Failure, Kind
+from streamkeel.core.key_walk import KeyWalk
 from streamkeel.core.rejections import Rejections
 from streamkeel.core.target import Target
 
@@ -41,9 +42,11 @@ class Schedule:
         one_try: bool,
         standing: Standing,
         seed: str,
+        conversation: Hashable = None,
     ) -> None:
         self.target = targets[0]
         self.standing = standing
+        self.keys = KeyWalk(conversation)
         self._untried = deque(targets[1:])
         self._set_aside: deque[Target] = deque()  # tried, and worth another try
         self._limit = limit
@@ -66,6 +69,14 @@ class Schedule:
     def untried(self) -> int:
         return len(self._untried)
 
+    @property
+    def allows_recovery(self) -> bool:
+        return self._limit > 0
+
+    def take_key(self, now: float) -> None:
+        """Just before an attempt, since keys come back during a wait."""
+        self.target = self.keys.with_key(self.target, now)
+
     def note(self, failure: Failure, *, secondary: bool) -> None:
         """A `secondary` failure says less than the one before it."""
         failure.upstream = self.target.provider.name
@@ -77,6 +88,7 @@ class Schedule:
         self._left, self._tries = self._limit, 0
         self._just_progressed = True
         self._stalls.clear()
+        self.keys.progressed()
         self.standing.succeeded(self.target)
 
     def next(

@@ -1,12 +1,14 @@
 """Where a request can go: one model, at one provider, in one dialect."""
 
+from collections.abc import Collection, Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from streamkeel.core.failure import Headers
+from streamkeel.core.failure import Failure, Headers, Json
 from streamkeel.core.level import Level
+from streamkeel.core.outlook import Outlook
 
 if TYPE_CHECKING:
     from streamkeel.core.dialect import Dialect
@@ -43,6 +45,7 @@ class Access(NamedTuple):
     key_label: str = ""  # names the key for people, and is no part of it
     proxy: str | None = None  # in place of the environment's; "" for none
     pin: bytes | None = None  # the SHA-256 of the one certificate to accept
+    body: Json | None = None  # laid over the request's own
 
 
 class Lender(Protocol):
@@ -58,12 +61,37 @@ class Lender(Protocol):
         """How the attempt was answered."""
 
 
+class KeyRing(Protocol):
+    """The keys with which a target can be asked. Each makes a target of its own.
+
+    `tried` holds the labels of those that have just turned the request away.
+    """
+
+    def choose(
+        self, conversation: Hashable, tried: Collection[str], now: float
+    ) -> "Target": ...
+
+    def accepted(self, target: "Target", sent: float) -> None: ...
+
+    def failed(
+        self,
+        target: "Target",
+        failure: Failure,
+        headers: Headers,
+        tried: Collection[str],
+        now: float,
+    ) -> Outlook | None:
+        """None if no other key would fare better or worse."""
+
+
 class Target(Struct, frozen=True, eq=False, dict=True):
     provider: Lender
     model: str
     facts: Facts
     dialect: "Dialect"
     origin: str  # tags the signatures that only this target can read
+    ring: KeyRing | None = None
+    key: str = ""  # its key's label, if its upstream has several
 
     @cached_property
     def name(self) -> str:

@@ -17,6 +17,7 @@ from streamkeel.core.dialect import Dialect, Outbound
 from streamkeel.core.failure import Cause, Failure
 from streamkeel.core.target import Access, Target
 from streamkeel.lab import client
+from streamkeel.lab.recording_keys import RecordedRing
 from streamkeel.net.connection import Connection
 from streamkeel.net.pool import Pool
 from streamkeel.net.response import Response
@@ -84,7 +85,8 @@ async def _serve(
 ) -> None:
     header, prompt = recording.header, recording.asked.prompt()
     frontend = recording.asked.frontend
-    targets = list(map(_target, header.targets))
+    plain = map(_target, header.targets)
+    targets = [RecordedRing(each, recording, player.targets).first for each in plain]
     plan = Health().plan(prompt, targets, trio.current_time())
     plan = plan._replace(one_try=header.one_try, struggle=header.struggle)
     turn = planned_turn(frontend, prompt, header.id, plan, header.recovery)

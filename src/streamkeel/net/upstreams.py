@@ -19,6 +19,7 @@ from streamkeel.net import tethered
 from streamkeel.net.dialing import HTTP1, HTTP2, Dial, Dialler, dial_tcp
 from streamkeel.net.habits import Habits
 from streamkeel.net.http1 import Http1Transport
+from streamkeel.net.merging import merged_body, merged_headers
 from streamkeel.net.pool import IDLE_SECONDS, Pool
 from streamkeel.net.response import Response
 from streamkeel.net.transport import NotProcessed, Transport
@@ -50,7 +51,9 @@ class Upstreams:
     async def send(self, access: Access, outbound: Outbound) -> Response:
         """Raises `Failure` if no response head arrives."""
         url, body = _parsed_url(access.url), self._body(access, outbound)
-        request = self._request("POST", url, [*outbound.headers, *access.headers], body)
+        request = self._request(
+            "POST", url, merged_headers(outbound.headers, access.headers), body
+        )
         return await self._open(request, access, math.inf)
 
     async def follow(
@@ -59,7 +62,7 @@ class Upstreams:
         """As `send`, for a request with a tether: its response outlives any cut."""
         assert outbound.tether
         first_url, whole_body = httpx.URL(access.url), self._body(access, outbound)
-        headers = [*outbound.headers, *access.headers]
+        headers = merged_headers(outbound.headers, access.headers)
 
         async def send(sequel: Sequel | None, head_seconds: float) -> Response:
             if sequel is None:
@@ -108,7 +111,7 @@ class Upstreams:
         return Http2Transport(dialled.wire, habits)
 
     def _body(self, access: Access, outbound: Outbound) -> bytes:
-        return msgspec.json.encode(outbound.body)
+        return msgspec.json.encode(merged_body(outbound.body, access.body))
 
     def _request(
         self, method: str, url: httpx.URL, given: Headers, body: bytes

@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from streamkeel.config.settings import Recovery, Timeouts, Upstream
 from streamkeel.core.failure import Headers, HttpError, Json
 from streamkeel.core.frontend import Frontend, Request
+from streamkeel.core.outlook import Outlook
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.struggle import NO_STRUGGLE, Struggle
 from streamkeel.core.target import Facts
@@ -21,6 +22,7 @@ from streamkeel.observe.trace import Outcome
 from streamkeel.protocols.frontends import FRONTENDS
 
 VERSION = 2
+_KINDS_OF_VERSION_1 = ("anthropic", "gemini", "openai", "vertex")
 _DIALECTS_OF_VERSION_1 = ("anthropic", "gemini", "openai")
 _FRONTENDS = {frontend.name: frontend for frontend in FRONTENDS}
 Time = Annotated[float, Meta(ge=0, le=10**8)]  # seconds since the exchange began
@@ -107,6 +109,9 @@ class Entry(Line):
 
 class AttemptBegan(Entry, tag="attempt"):
     target: str
+    # If its upstream has several keys:
+    key: str = ""  # the label
+    origin: str = ""
 
 
 class Head(Entry, tag="head"):
@@ -143,6 +148,7 @@ class Failed(Entry, tag="failed"):
     cause: Label
     detail: str = ""
     delay: Time | None = None
+    outlook: Outlook | None = None
 
 
 class End(Entry, tag="end"):
@@ -176,8 +182,10 @@ class _Version(Struct):
     version: int = 0
 
 
-def version_for(protocol: str, targets: list[RecordedTarget]) -> int:
-    """The oldest that will do. A reader of version 1 would misread other protocols."""
+def version_for(protocol: str, targets: list[RecordedTarget], *, has_pool: bool) -> int:
+    """The oldest that will do. A reader of version 1 would misread anything newer."""
+    if has_pool or any(t.settings.kind not in _KINDS_OF_VERSION_1 for t in targets):
+        return VERSION
     is_known = all(target.dialect in _DIALECTS_OF_VERSION_1 for target in targets)
     return 1 if protocol == "anthropic" and is_known else VERSION
 

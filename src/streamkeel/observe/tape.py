@@ -60,7 +60,8 @@ class MemoryTape:
         self._stopped_at: float | None = None
 
     def attempt(self, target: Target) -> None:
-        self._add(lines.AttemptBegan(self._now(), target.name), 0)
+        origin = target.origin if target.key else ""
+        self._add(lines.AttemptBegan(self._now(), target.name, target.key, origin), 0)
 
     def head(self, response: Response) -> None:
         headers = _as_text(response.headers)
@@ -77,7 +78,11 @@ class MemoryTape:
 
     def failed(self, failure: Failure) -> None:
         step = lines.Failed(
-            self._now(), failure.cause.label, failure.detail, failure.delay
+            self._now(),
+            failure.cause.label,
+            failure.detail,
+            failure.delay,
+            failure.outlook,
         )
         self._add(step, len(failure.detail))
 
@@ -105,8 +110,9 @@ class MemoryTape:
         started = datetime.fromtimestamp(self.started, UTC)
         masks = Masks(self._keys())
         targets = [_recorded(each, self.config, masks) for each in self._plan.targets]
+        has_pool = any(target.key for target in self._plan.targets)
         header = lines.Header(
-            lines.version_for(prompt.protocol, targets),
+            lines.version_for(prompt.protocol, targets, has_pool=has_pool),
             self.trace.id,
             started.isoformat(timespec="milliseconds"),
             lines.RecordedRecovery(**structs.asdict(settings.recovery)),
@@ -195,12 +201,12 @@ def _without_keys(steps: list[lines.TapeStep], masks: Masks) -> list[lines.TapeS
         at = round(step.at, 6)
         match step:
             case lines.AttemptBegan():
-                return lines.AttemptBegan(at, masks.text(step.target))
+                return structs.replace(step, at=at, target=masks.text(step.target))
             case lines.Head():
                 own = [masks.of[key] for key in step.masks if key in masks.of]
                 return lines.Head(at, step.status, _masked(step.headers, masks), own)
             case lines.Failed():
-                return lines.Failed(at, step.cause, masks.text(step.detail), step.delay)
+                return structs.replace(step, at=at, detail=masks.text(step.detail))
             case lines.BodyEnded():
                 return lines.BodyEnded(at, step.clean)
             case lines.BytesReceived():

@@ -134,6 +134,7 @@ class Provider(ABC):
             self.held.label if self.held else "",
             additions.proxy,
             self.pin,
+            body=self.settings.body,
         )
 
     def heard(self, status: int) -> None:  # noqa: B027

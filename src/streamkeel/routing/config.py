@@ -19,6 +19,7 @@ from streamkeel.core.prompt import Prompt
 from streamkeel.core.target import Target
 from streamkeel.providers import PROVIDERS
 from streamkeel.providers.base import Provider
+from streamkeel.providers.key_ring import PoolRing
 from streamkeel.routing.models import facts_on
 from streamkeel.routing.routes import Routes
 
@@ -73,7 +74,10 @@ class Config:
         provider = self.providers[upstream].serving(model)
         facts = facts_on(provider, model, self.settings.models)
         dialect, origin = provider.dialect_given(model, facts), provider.origin(model)
-        return Target(provider, model, facts, dialect, origin)
+        target = Target(provider, model, facts, dialect, origin)
+        if not provider.pool.keys:
+            return target
+        return PoolRing(provider, target).first
 
     def _targets(self, model: str) -> tuple[Target, ...]:
         """In failover order; none if no route matches."""

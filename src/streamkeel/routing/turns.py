@@ -15,7 +15,9 @@ def planned_turn(
     frontend: Frontend, prompt: Prompt, request_id: str, plan: Plan, recovery: Recovery
 ) -> Turn:
     limit = recovery.attempts
-    schedule = Schedule(plan.targets, limit, plan.one_try, plan.standing, request_id)
+    schedule = Schedule(
+        plan.targets, limit, plan.one_try, plan.standing, request_id, plan.conversation
+    )
     return Turn(
         prompt,
         request_id,

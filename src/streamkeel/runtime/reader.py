@@ -82,12 +82,14 @@ class Reader:
                 await self._relay(await self._open())
                 return None
         except Failure as failure:
+            self._tell_the_keys(failure)
             return self._without_keys(failure.with_traceback(None))
         return Failure(Cause.STALL)
 
     async def _open(self) -> Response:
-        turn, tape, target = self._turn, self._tape, self._turn.schedule.target
         self._trace.heard = now = trio.current_time()
+        self._turn.schedule.take_key(now)
+        turn, tape, target = self._turn, self._tape, self._turn.schedule.target
         self._sender.relayed = []
         if tape:
             tape.attempt(target)
@@ -103,6 +105,8 @@ class Reader:
         if target.dialect.speaks(turn.prompt.protocol):
             self._sender.relayed = target.dialect.headers_for_client(response.headers)
         if response.status == 200:
+            if target.ring:
+                target.ring.accepted(target, now)
             return response
         body = await response.read()
         if tape:
@@ -152,6 +156,11 @@ class Reader:
             self._sender.outbox.abort()  # so the watchdog sees a hang-up
         self.waits_for_client = False
         self._trace.heard = trio.current_time()
+
+    def _tell_the_keys(self, failure: Failure) -> None:
+        schedule = self._turn.schedule
+        headers = self._response.headers if self._response else []
+        schedule.keys.failed(schedule.target, failure, headers, trio.current_time())
 
     def _without_keys(self, failure: Failure) -> Failure:
         if response := self._response:

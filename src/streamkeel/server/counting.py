@@ -4,6 +4,7 @@ import trio
 
 from streamkeel.core.dialect import Ask, Outbound
 from streamkeel.core.failure import Cause, Failure
+from streamkeel.core.key_walk import KeyWalk
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.target import Target
 from streamkeel.net.upstreams import Upstreams
@@ -16,6 +17,18 @@ async def count_tokens(
     prompt: Prompt, target: Target, upstreams: Upstreams
 ) -> int | None:
     """None if it cannot count now. Raises what the client should know of."""
+    keys = KeyWalk(conversation=None)  # a count has no cache to keep
+    while True:
+        target = keys.with_key(target, trio.current_time())
+        try:
+            return await _count(prompt, target, upstreams)
+        except Failure as failure:
+            keys.failed(target, failure, [], trio.current_time())
+            if not (failure.outlook and failure.outlook.has_other):
+                raise
+
+
+async def _count(prompt: Prompt, target: Target, upstreams: Upstreams) -> int | None:
     ask = Ask(prompt, target, [], 0)
     ask.messages = ask.history()
     try:
@@ -35,7 +48,9 @@ async def count_tokens(
 
 
 async def _fetch(target: Target, outbound: Outbound, upstreams: Upstreams) -> bytes:
-    response = await upstreams.send(await target.provider.lend(outbound.path), outbound)
+    access = await target.provider.lend(outbound.path)
+    # The settings' body is for a reply, and a count would reject its fields.
+    response = await upstreams.send(access._replace(body=None), outbound)
     target.provider.heard(response.status)
     try:
         body = await response.read()

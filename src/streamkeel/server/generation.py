@@ -130,7 +130,7 @@ class Generation:
             struggles.remember(plan.conversation, turn.prompt, turn.struggle, now)
 
     def _plan(self, config: Config, prompt: Prompt) -> Plan:
-        targets = config.targets(prompt.model)
+        targets = config.targets_for(prompt)
         if not targets:
             problem = f"no route matches the model {prompt.model!r}"
             raise HttpError(404, f"streamkeel: {problem}; add one to [[routes]]")
