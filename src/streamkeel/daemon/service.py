@@ -9,6 +9,8 @@ from contextlib import suppress
 import trio
 
 from streamkeel.daemon import memory
+from streamkeel.observe.ledger.keeper import Ledger
+from streamkeel.observe.ledger.place import ledger_path
 from streamkeel.server.gateway import Gateway
 from streamkeel.server.listen import accept_forever, accept_queued
 
@@ -49,6 +51,21 @@ class Service:
         _raise_file_limit()
         memory.collect_less_often()
         memory.reuse_large_blocks()
+        async with trio.open_nursery() as bookkeeping:
+            self._start_ledger(bookkeeping)
+            await self._serve()
+            bookkeeping.cancel_scope.cancel()  # only now has every attempt ended
+
+    def _start_ledger(self, nursery: trio.Nursery) -> None:
+        """Also while the settings turn it off, since a reload may turn it on."""
+        if path := ledger_path():
+            ledger = Ledger(path, lambda: self._gateway.config)
+            self._gateway.monitor.ledger = ledger
+            nursery.start_soon(ledger.keep)
+        elif self._gateway.config.settings.ledger.enabled:
+            logger.warning("no ledger is kept, as there is no home or state folder")
+
+    async def _serve(self) -> None:
         async with trio.open_nursery() as handlers:
             handlers.start_soon(self._gateway.upstreams.tend)
             async with trio.open_nursery() as accepting:
