@@ -8,6 +8,7 @@ import trio
 from core.helpers import cut_after, gateway, goes_on_with, two_targets
 from frontends.gemini_talk import (
     ANSWER,
+    ARRAY,
     DIALECTS,
     SSE,
     TOOLS,
@@ -33,7 +34,7 @@ from streamkeel.lab.model import words_of
 from streamkeel.lab.upstream import Play
 
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
-each_method = pytest.mark.parametrize("method", [SSE, WHOLE])
+each_method = pytest.mark.parametrize("method", [SSE, ARRAY, WHOLE])
 THINKS = {"thinkingConfig": {"includeThoughts": True}}
 READ = Call("read", {"path": "a\u2028b"})
 HALF = words_of(ANSWER)[:30]
@@ -79,7 +80,7 @@ async def test_a_cut_is_mended(autojump_clock, dialect, method):
 
 
 @each_dialect
-@pytest.mark.parametrize("method", [SSE])
+@pytest.mark.parametrize("method", [SSE, ARRAY])
 async def test_a_cut_that_nothing_mends_ends_in_a_final_error(
     autojump_clock, dialect, method
 ):
@@ -94,7 +95,6 @@ async def test_a_cut_that_nothing_mends_ends_in_a_final_error(
     assert "fetch failed" not in problem["message"]  # on which the CLI asks again
 
 
-@pytest.mark.xfail(strict=True, reason="the runtime makes no pauses yet")
 async def test_the_error_comes_alone_between_two_pauses(autojump_clock):
     async with gateway("openai", cut_after(*HALF), more=NO_RECOVERY) as rig:
         seen = await post(rig, asking())
@@ -113,7 +113,7 @@ async def test_a_cut_after_a_call_lets_it_run_once(autojump_clock):
     assert responses_in(seen)[-1]["candidates"][0]["finishReason"] == "STOP"
 
 
-@pytest.mark.parametrize("method", [SSE])
+@pytest.mark.parametrize("method", [SSE, ARRAY])
 @pytest.mark.parametrize("agent", ["GeminiCLI/0.72.0", "opencode/1.19.5"])
 async def test_a_long_silence_is_filled_with_white_space(autojump_clock, method, agent):
     async with gateway("openai", says(Think("Hm."), "Late.", every=130)) as rig:
@@ -129,6 +129,7 @@ async def test_a_long_silence_is_filled_with_white_space(autojump_clock, method,
         (error(429, headers={"retry-after": "50"}), 429, "RESOURCE_EXHAUSTED", "30s"),
         (error(429, code="insufficient_quota"), 429, "RESOURCE_EXHAUSTED", "3600s"),
         (error(401, "Bad key."), 401, "UNAUTHENTICATED", None),
+        (error(404, "No such model."), 424, "UNAVAILABLE", None),
         (
             error(400, "maximum context length is 9 tokens"),
             400,

@@ -88,7 +88,7 @@ async def test_a_task_survives_cuts_and_an_outage_is_told(tmp_path, dialect, log
     assert (b"First I look." in replayed) == (dialect == "anthropic")
     assert b"\\n4999\\n5000" in replayed and b"My own standing order." in replayed
 
-    assert (failed.status, result(failed)["status"]) == (1, "error")
+    assert (failed.status, result(failed)["status"]) == (168, "error")
     assert printed(failed).count("word0 ") == 1 and printed(failed).endswith(NOTICE)
 
     assert (resumed.status, printed(resumed)) == (0, "Fine.")

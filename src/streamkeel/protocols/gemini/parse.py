@@ -18,6 +18,7 @@ from streamkeel.protocols.gemini.request_shapes import (
     listed,
     read,
 )
+from streamkeel.protocols.gemini.stream_writer import split_ending
 from streamkeel.protocols.json_body import decode
 from streamkeel.protocols.responses.estimate import estimate_tokens
 from streamkeel.protocols.translation.conversation import unsupported
@@ -69,6 +70,10 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
         size=size,
         estimate_tokens=partial(estimate_tokens, system, messages, tools),
     )
+    if query == addresses.AS_EVENTS:
+        prompt.split_ending = split_ending
+    else:
+        prompt.stream_type = _JSON.encode()
     return prompt
 
 
