@@ -12,6 +12,7 @@ from streamkeel.lab.model import turns
 from streamkeel.lab.upstream import Play, json_play
 
 GOOGLE_STAND_IN = "skip_thought_signature_validator"
+COUNTING_PATHS = ("countTokens", "count_tokens", "input_tokens")
 
 
 class Rejected(Exception):
@@ -68,7 +69,7 @@ class Provider:
         self._call_signatures = {}  # Gemini's, by call id
 
     def __call__(self, request):
-        if "countTokens" in request.path or "count_tokens" in request.path:
+        if any(name in request.path for name in COUNTING_PATHS):
             return self._count(request)
         self.requests.append(request)
         try:
@@ -172,6 +173,20 @@ class Provider:
                 not waiting or "reasoning_content" in message,
                 "Missing `reasoning_content` field.",
             )
+
+    def _check_responses(self, body):
+        waiting = []
+        for item in body["input"]:
+            kind = item.get("type", "message")
+            if kind in ("function_call", "custom_tool_call"):
+                waiting.append(item["call_id"])
+            elif kind.endswith("call_output"):
+                _require(item["call_id"] in waiting, "No tool call found for output.")
+                waiting.remove(item["call_id"])
+            elif kind == "reasoning":
+                ours = self._signers.get(item.get("encrypted_content")) == "responses"
+                _require(ours, "The encrypted content could not be verified.")
+        _require(not waiting, "No tool output found for function call.")
 
 
 def _names(parts, kind):

@@ -4,7 +4,7 @@ from streamkeel.lab.faults import paced
 from streamkeel.lab.frames import frames
 from streamkeel.lab.upstream import Play, json_play
 
-DIALECTS = ("gemini", "anthropic", "openai")
+DIALECTS = ("gemini", "anthropic", "openai", "responses")
 NO_RECOVERY = "[recovery]\nattempts = 0\n"
 
 

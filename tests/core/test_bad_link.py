@@ -16,7 +16,7 @@ from streamkeel.core import marks, notes
 from streamkeel.core.call_draft import CALL_AGAIN
 from streamkeel.core.resume import GO_ON, SMALLER_STEPS
 from streamkeel.core.struggle import MOST_WASTED
-from streamkeel.lab import contract, recording_replay
+from streamkeel.lab import contract, recording_replay, responses_frames
 from streamkeel.lab.call_writer import continued_arguments
 from streamkeel.lab.client import question
 from streamkeel.lab.frames import (
@@ -69,10 +69,13 @@ ROUTES = {
     "vertex": ("gemini", "gemini-3.8-flash", 'credentials_file = "none.json"'),
     "anthropic": ("anthropic", "claude-opus-5-6", ""),
     "openai": ("openai", "gpt-5.5", ""),
+    "responses": ("responses", "gpt-6.3-astra", ""),
 }
-STREAM_CALLS = ("vertex", "anthropic", "openai")
+STREAM_CALLS = ("vertex", "anthropic", "openai", "responses")
 every_route = pytest.mark.parametrize("route", ROUTES)
-every_dialect = pytest.mark.parametrize("route", ["gemini", "anthropic", "openai"])
+every_dialect = pytest.mark.parametrize(
+    "route", ["gemini", "anthropic", "openai", "responses"]
+)
 with_streamed_calls = pytest.mark.parametrize("route", STREAM_CALLS)
 streamed_or_not = pytest.mark.parametrize("stream", [True, False])
 every_delivery = pytest.mark.parametrize(
@@ -180,6 +183,9 @@ def refuses(request):
             return Play([finish_chunk("PROHIBITED_CONTENT")])
         case "openai":
             return Play([openai_chunk({}, "content_filter"), b"data: [DONE]\n\n"])
+        case "responses":
+            filtered = responses_frames.reply([], {}, "content_filter")
+            return Play(responses_frames.numbered(filtered))
     start = frames("anthropic", [])[0]
     return Play([start, *anthropic_ending("refusal", {"output_tokens": 0})])
 

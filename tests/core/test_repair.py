@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+from dialects.sdk_types import check_responses
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from plays import DIALECTS
@@ -196,6 +197,7 @@ def test_the_result_passes_a_strict_validator(messages, dialect):
         "anthropic": check_anthropic,
         "gemini": check_gemini,
         "openai": check_openai,
+        "responses": check_responses,
     }
     checks[dialect](body)
     assert "streamkeel" not in json.dumps(body)

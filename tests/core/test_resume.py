@@ -202,6 +202,7 @@ async def test_abandoned_text_uses_none_of_the_clients_room(
     def within_the_limit(request):
         limit = (
             request.body.get("max_tokens")
+            or request.body.get("max_output_tokens")
             or request.body["generationConfig"]["maxOutputTokens"]
         )
         return says(whole[: limit * 4])(request)

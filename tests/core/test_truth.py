@@ -198,7 +198,7 @@ async def test_the_first_event_holds_the_input_count_or_its_estimate(
 ):
     async with gateway(dialect, says("ok", every=wait)) as rig:
         seen = await rig.send(question(messages=[user("word " * 400)]))
-    counted = dialect != "openai" and wait == 1
+    counted = dialect in ("gemini", "anthropic") and wait == 1
     assert seen.events[0]["message"]["usage"]["input_tokens"] == (
         100 if counted else 504
     )

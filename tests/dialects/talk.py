@@ -14,7 +14,7 @@ from streamkeel.lab.contract import violations
 from streamkeel.lab.rig import at_once, config_for, open_rig
 from streamkeel.lab.upstream import Play, Received, in_turn
 
-TRANSLATED = ("gemini", "openai")
+TRANSLATED = ("gemini", "openai", "responses")
 PNG = {
     "type": "image",
     "source": {"type": "base64", "media_type": "image/png", "data": "iVBORw0KGgo="},

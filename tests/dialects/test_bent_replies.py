@@ -148,6 +148,11 @@ def said(dialect, thoughts, pieces):
             *(parts({"text": piece}) for piece in pieces),
             parts(finish="STOP"),
         ]
+    if dialect == "responses":
+        kinds = ["reasoning_text"] * len(thoughts) + ["output_text"] * len(pieces)
+        said = zip(kinds, [*thoughts, *pieces], strict=True)
+        deltas = [{"type": f"response.{k}.delta", "delta": piece} for k, piece in said]
+        return [*deltas, {"type": "response.completed"}]
     thinking = [delta(reasoning=piece) for piece in thoughts]
     return [*thinking, *(delta(content=piece) for piece in pieces), delta("stop")]
 

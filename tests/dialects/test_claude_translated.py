@@ -78,6 +78,11 @@ def streamed(*blocks, stop="end_turn"):
     return Play([start, *(frame for block in blocks for frame in block), *ending])
 
 
+def test_a_stop_sequence_of_white_space_is_kept_by_the_gateway():
+    said = ask(says("One.\nTwo."), stop_sequences=["\n", "END"])
+    assert (said.sent["stop_sequences"], said.seen.text) == (["END"], "One.")
+
+
 def test_the_check_can_fail():
     good = ask().sent
     for fault in ({"store": False}, {"messages": [assistant("Hi.")]}):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from dialects.sdk_types import check_gemini, check_openai
+from dialects.sdk_types import CHECKS
 from dialects.talk import (
     PDF,
     PNG,
@@ -38,7 +38,7 @@ def encode(dialect, *, plain=True, to="", headers=(), appended=(), **fields):
         ask.messages += prompt_of(question(messages=appended)).messages
     outbound = target.dialect.encode(ask)
     if dialect in TRANSLATED:
-        {"gemini": check_gemini, "openai": check_openai}[dialect](outbound.body)
+        CHECKS[dialect](outbound.body)
     return outbound
 
 
@@ -152,6 +152,10 @@ def test_an_attachment_stays_before_the_clients_own_prefill(dialect):
 def test_old_thinking_goes(dialect):
     [target] = config_for(dialect).targets("any")
     payload = '{"field":"reasoning"}' if dialect == "openai" else "call:U0VBTEVE"
+    if dialect == "responses":
+        payload = (
+            '{"item":{"id":"r","encrypted_content":"U0VBTEVE"},"call_item_id":"f"}'
+        )
     signature = marks.sign(target.origin, payload)
     thinking = {"type": "thinking", "thinking": "U0VBTEVE", "signature": signature}
     history = [LOOP[0], assistant(thinking, call()), LOOP[2]]

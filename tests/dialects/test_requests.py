@@ -37,6 +37,8 @@ def declared(sent):
         return [
             (f["name"], f["description"], f["parametersJsonSchema"]) for f in functions
         ]
+    if "input" in sent:
+        return [(f["name"], f["description"], f["parameters"]) for f in sent["tools"]]
     return [tuple(entry["function"].values()) for entry in sent["tools"]]
 
 

@@ -16,12 +16,15 @@ from dialects.talk import (
 )
 from plays import says
 
+from streamkeel.config import settings
 from streamkeel.lab import responses_frames as write
 from streamkeel.lab.frames import Call, Think
 from streamkeel.lab.rig import config_for
 from streamkeel.lab.upstream import Play, json_play
+from streamkeel.routing.config import Config
 
 OPENAI = "https://api.openai.com/v1"
+BEDROCK = "https://bedrock-runtime.us-east-1.amazonaws.com/openai/v1"
 THINKS = {"thinking": {"type": "adaptive"}}
 
 
@@ -258,3 +261,32 @@ def test_tokens_are_counted_by_the_upstream():
     got = talk("responses", counted, path="/v1/messages/count_tokens", tools=[tool()])
     assert got.requests[0].path == "/responses/input_tokens"
     assert got.seen.json == {"input_tokens": 77}
+
+
+@pytest.mark.parametrize(
+    ("url", "model", "fact", "dialect"),
+    [
+        (OPENAI, "gpt-6.3-astra", None, "responses"),
+        (OPENAI, "gpt-7", None, "responses"),
+        (OPENAI, "gpt-5.4-mini", None, "responses"),
+        (OPENAI, "gpt-5.1-codex", None, "responses"),
+        (OPENAI, "o3-pro", None, "responses"),
+        ("https://eu.api.openai.com/v1", "gpt-6-sol", None, "responses"),
+        ("https://a.openai.azure.com/openai/v1/", "gpt-6-sol", None, "responses"),
+        (BEDROCK, "openai.gpt-5.5", None, "responses"),
+        (BEDROCK, "openai.gpt-oss-120b", None, "openai"),
+        ("https://a.openai.azure.com/openai/deployments/b", "gpt-6", None, "openai"),
+        (OPENAI, "gpt-5.2", None, "openai"),
+        (OPENAI, "gpt-4.1", None, "openai"),
+        (OPENAI, "gpt-5.5-chat-latest", None, "openai"),
+        ("https://openrouter.ai/api/v1", "openai/gpt-6-sol", None, "openai"),
+        (OPENAI, "gpt-6-sol", "false", "openai"),
+        ("http://localhost/v1", "my-deployment", "true", "responses"),
+    ],
+)
+def test_the_model_chooses_the_api_at_openais_address(url, model, fact, dialect):
+    text = f'upstreams.up = {{ kind = "openai", base_url = "{url}" }}\n'
+    if fact:
+        text += f'models = [{{ match = "*", responses_api = {fact} }}]'
+    target = Config(settings.parse(text), {}).target("up", model)
+    assert target.dialect.name == dialect

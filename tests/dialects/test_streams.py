@@ -249,7 +249,7 @@ def test_web_search_is_google_search():
     for dialect in DIALECTS:
         data = talk(dialect, messages=next_turn(found)).requests[0].data
         assert b"docs.python.org" in data
-        assert b"encrypted_content" not in data
+        assert b'"encrypted_content"' not in data
 
 
 @pytest.mark.parametrize(

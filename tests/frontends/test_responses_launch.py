@@ -29,7 +29,7 @@ def test_the_provider_is_named_and_its_key_is_only_in_the_environment():
     assert "sk-private" not in str(command)
 
 
-@pytest.mark.parametrize("line", ["claude -p hi", "make test"])
+@pytest.mark.parametrize("line", ["claude -p hi", "claude -p codex"])
 def test_another_command_is_left_alone(line):
     assert prepared(line) == (shlex.split(line), {"HOME": "/home/me"})
 

@@ -13,7 +13,7 @@ from frontends.responses_talk import (
     request,
     user,
 )
-from plays import NO_RECOVERY, says
+from plays import NO_RECOVERY, error, says
 
 from streamkeel.core import marks
 from streamkeel.lab.callers.base import Question
@@ -147,6 +147,40 @@ async def test_a_long_silence_is_filled_with_events(autojump_clock):
 
     assert sum(event["type"] == "keepalive" for event in seen.events) > 100
     assert [item["type"] for item in output(seen)] == ["reasoning", "message"]
+
+
+TOO_LONG = error(400, "prompt is too long: 300000 tokens > 200000 maximum")
+EARLY = {
+    "outage": (error(503, "Overloaded."), 503, "invalid_prompt", "at capacity"),
+    "reset": (RESET, 502, "invalid_prompt", "connection was lost"),
+    "key": (error(401, "Bad key."), 401, "invalid_prompt", "check its key"),
+    "overflow": (TOO_LONG, 400, "context_length_exceeded", "too long"),
+    "wait": (
+        error(429, "Slow.", {"retry-after": "90"}),
+        429,
+        "rate_limit_exceeded",
+        "90",
+    ),
+    "long wait": (
+        error(429, "Slow.", {"retry-after": "900"}),
+        429,
+        "invalid_prompt",
+        "900",
+    ),
+}
+
+
+@pytest.mark.parametrize(("play", "status", "code", "words"), EARLY.values(), ids=EARLY)
+async def test_an_early_failure_reaches_each_client_as_it_needs(
+    autojump_clock, play, status, code, words
+):
+    async with gateway("anthropic", play) as rig:
+        sdk = await ask(rig)
+        codex = await ask(rig, headers=AS_CODEX)
+
+    assert sdk.status == status and words in sdk.json["error"]["message"]
+    problem = codex.events[-1]["response"]["error"]
+    assert problem["code"] == code and words in problem["message"]
 
 
 async def test_a_refusal_is_not_one_that_codex_asks_again_after(autojump_clock):

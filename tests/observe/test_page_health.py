@@ -16,7 +16,7 @@ from observe.watching import watching
 
 from streamkeel.core.failure import Cause
 from streamkeel.lab.client import question
-from streamkeel.lab.upstream import in_turn
+from streamkeel.lab.upstream import in_turn, json_play
 from streamkeel.providers.key_rest import Rest
 
 pytestmark = pytest.mark.system
@@ -76,3 +76,31 @@ async def test_a_resting_key_says_why_and_for_how_long(tab):
         assert (await tab.texts(".keys .label"))[-1] == "KEY_12"
         await tab.until_shown("only for <b> · rests for 2 h")
         assert await tab.texts(".more-keys") == ["2 more ready"]
+
+
+async def test_each_key_shows_by_its_label_and_never_by_its_value(tab):
+    def script(request):
+        if request.headers["x-api-key"] == "secret-value-1":
+            return json_play(401, {})
+        if request.headers["x-api-key"] == "secret-value-2":
+            return json_play(429, {}, {"retry-after": "600"})
+        return QUICK(request)
+
+    async with watching(tab, pooled(14), script) as rig:
+        await rig.send(question())
+        await tab.until_texts(".keys .badge", "refused", "limited", *["ready"] * 8)
+        assert await tab.texts(".keys .label") == [f"KEY_{n}" for n in range(1, 11)]
+        limited = "1 request · only for claude-test · rests for 10 min"
+        assert (await tab.texts(".keys .use"))[1] == limited
+        assert await tab.texts(".more-keys") == ["4 more ready"]
+        await tab.until_texts(STATES, "healthy")
+        await tab.click("#recent summary")
+        await tab.until_shown(
+            "took another key, and tried again only/claude-test · KEY_3"
+        )
+
+        feed = await rig.send(b"", method="GET", path="/events")
+        metrics = await rig.send(b"", method="GET", path="/metrics")
+    assert b"secret-value" not in feed.body + metrics.body
+    assert b'streamkeel_keys{state="ready",upstream="only"} 12.0' in metrics.body
+    assert b'streamkeel_keys{state="refused",upstream="only"} 1.0' in metrics.body

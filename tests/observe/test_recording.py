@@ -462,3 +462,16 @@ def test_a_stuck_disk_holds_up_no_reply_and_little_memory(studio, monkeypatch, c
     assert all(seen.text == ANSWER and seen.closed for seen in replies)
     assert 0 < len(studio.files) < 8
     assert "waiting for the disk" in caplog.text
+
+
+@pytest.mark.parametrize("dialect", ["responses", "openai"])
+def test_a_recording_replays_in_the_api_that_it_was_made_in(studio, dialect):
+    more = studio.settings("keep = 'all'")
+    if dialect == "openai":  # as before this model went through Responses
+        more += "[[models]]\nmatch = '*'\nresponses_api = false"
+    url = "http://api.openai.com/v1"
+    studio.record(config_for("openai", more, model="gpt-5.5", url=url), answer())
+    [path] = studio.files
+    path.write_bytes(path.read_bytes().replace(b',"responses_api":false', b""))
+    assert parse(path.read_bytes()).header.targets[0].dialect == dialect
+    studio.replays("clean")

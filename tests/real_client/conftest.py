@@ -1,7 +1,7 @@
 from contextlib import contextmanager
 
 import pytest
-from dialects.sdk_types import check_gemini, check_openai
+from dialects.sdk_types import check_gemini, check_openai, check_responses
 
 from rig.claude import VERSIONS, Claude
 from rig.processes import serve, upstream
@@ -32,5 +32,9 @@ def through_us(tmp_path):
         if dialect in SDK_CHECKS:
             for request in scripted.requests:
                 SDK_CHECKS[dialect](request.body)
+        for request in scripted.requests:
+            is_translated = request.headers.get("user-agent") == "streamkeel"
+            if dialect == "responses" and is_translated:
+                check_responses(request.body)
 
     return started

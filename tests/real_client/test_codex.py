@@ -7,7 +7,7 @@ import pytest
 
 from rig.codex import Codex, complaint, messages
 from rig.processes import upstream
-from rig.provider import Provider, Rejected, Say, cut
+from rig.provider import Provider, Rejected, Say, cut, error
 from streamkeel.lab import responses_frames as script
 from streamkeel.lab.faults import Fault
 from streamkeel.lab.frames import Call, Think, frames
@@ -134,6 +134,27 @@ async def test_a_lasting_cut_fails_with_its_cause_and_the_next_turn_works(
     assert turns(provider.requests[-1])[-2] == ("assistant", ANSWER.split(" word50")[0])
 
 
+async def test_an_outage_is_not_multiplied(codex):
+    provider = Checking(error("gemini", 503, "Overloaded."))
+    with route(provider, "gemini", QUICK) as settings:
+        outcome = await codex.ask(settings, "Count.")
+
+    assert outcome.status == 1 and "is at capacity" in complaint(outcome)
+    assert len(provider.requests) == 2
+
+
+async def test_an_overflow_makes_the_next_turn_compact(codex):
+    too_long = error("anthropic", 400, "prompt is too long: 9 tokens > 8 maximum")
+    provider = Checking(too_long, Say(["A summary of keels."]), answer())
+    with route(provider, "anthropic") as settings:
+        failed = await codex.ask(settings, "Count.")
+        resumed = await codex.ask(settings, "resume", "--last", "Again.")
+
+    assert failed.status == 1 and "context window" in complaint(failed)
+    assert (resumed.status, messages(resumed)[-1]) == (0, ANSWER)
+    assert b"A summary of keels." in provider.requests[2].data
+
+
 async def test_keepalives_hold_it_and_its_own_settings_stay(codex):
     """Its profile names another provider, where nothing listens."""
     profile = """
@@ -171,6 +192,8 @@ async def test_a_subagent_gets_its_task_in_plain_words(codex):
 
     provider = Checking(reply)
     with route(provider, "anthropic") as settings:
-        outcome = await codex.ask(settings, "Count.")
+        first = '[[routes]]\nmatch = "*"\nrole = "subagent"\ntargets = ["up/small"]\n'
+        outcome = await codex.ask(first + settings, "Count.")
 
+    assert [request.body["model"] for request in provider.requests].count("small") == 1
     assert outcome.status == 0 and b"Nine fathoms." in provider.requests[-1].data

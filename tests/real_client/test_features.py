@@ -22,6 +22,7 @@ OVERFLOW = {
     "anthropic": "prompt is too long: 210000 tokens > 200000 maximum",
     "openai": "This model's maximum context length is 131072 tokens. "
     "However, you requested 140000 tokens.",
+    "responses": "Your input exceeds the context window of this model.",
 }
 PDF = b"""%PDF-1.4
 1 0 obj <</Type /Catalog /Pages 2 0 R>> endobj

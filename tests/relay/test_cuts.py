@@ -4,12 +4,12 @@ import itertools
 
 import pytest
 import trio
+from core.helpers import cut_after, gateway, goes_on_with
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from core.helpers import cut_after, gateway, goes_on_with
 from plays import DIALECTS, error, says
 from relay.pair import OUTAGE, as_the_client_reads_it, in_order, open_pair
+
 from streamkeel.lab.client import question
 from streamkeel.lab.contract import violations
 from streamkeel.lab.faulty_link import Mishap

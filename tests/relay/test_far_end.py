@@ -5,9 +5,9 @@ import json
 
 import pytest
 import trio
-
 from plays import says
 from relay.pair import FAR_KEY, NEAR, OUTAGE, far_config, open_pair
+
 from streamkeel.config import settings
 from streamkeel.config.settings import SettingsError
 from streamkeel.lab.client import question, request_bytes

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 import trio
-
 from core.helpers import cut_after, goes_on_with
 from plays import error, says
 from relay.pair import OUTAGE, in_order, open_pair
+
 from streamkeel.core import marks
 from streamkeel.core.notes import INTRODUCTION
 from streamkeel.lab.client import question

@@ -59,7 +59,8 @@ def main(argv: list[str]) -> int:
     with bind("127.0.0.1:0") as listener:
         url = url_of(listener)
         keys = _upstream_keys(given, config)
-        command, env = prepare(command, os.environ, keys, Doorway(url, key))
+        models = tuple(route.match for route in config.offered.values())
+        command, env = prepare(command, os.environ, keys, Doorway(url, key, models))
         log_path, log = _open_log(arguments.log)
         _start_gateway(config, listener, log)
     page = f"{url}/#key={key}"

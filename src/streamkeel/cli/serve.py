@@ -159,8 +159,7 @@ class _Daemon:
             logger.error("reload failed, so the old settings stay: %s", error)
             self._systemd.ready("serving with the old settings: the last reload failed")
             return
-        config.succeed(self._gateway.config)
-        self._gateway.config = config
+        self._gateway.adopt(config)
         self._log.style = config.settings.log.format
         if self._listen_setting not in (None, config.settings.listen):
             logger.warning(

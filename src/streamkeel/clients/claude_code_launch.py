@@ -9,6 +9,7 @@ from streamkeel.clients.launch import Doorway, Launch, UpstreamKeys
 from streamkeel.config.keys import GATEWAY_KEY_HEADER
 from streamkeel.config.settings import SettingsError, home
 
+PROGRAMS = ("claude", "claude-code")
 _CLIENT_CREDENTIALS = {
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
@@ -31,8 +32,6 @@ def prepare(
     launch: Launch, given: Mapping[str, str], keys: UpstreamKeys, doorway: Doorway
 ) -> Launch:
     """`given` is the person's own environment."""
-    if launch.position_of("claude", "claude-code") is not None:
-        _refuse_overrides(given, keys)
     withheld = _OTHER_WAYS | _CLIENT_CREDENTIALS
     env = {name: value for name, value in launch.env.items() if name not in withheld}
     env["ANTHROPIC_BASE_URL"] = doorway.url
@@ -47,7 +46,7 @@ def prepare(
     return Launch(launch.command, env)
 
 
-def _refuse_overrides(env: Mapping[str, str], keys: UpstreamKeys) -> None:
+def refuse_overrides(env: Mapping[str, str], keys: UpstreamKeys) -> None:
     """Claude Code's settings files win over its environment, and could lead it past us.
 
     CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST would stop that, but it also hides

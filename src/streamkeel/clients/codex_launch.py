@@ -10,6 +10,7 @@ from itertools import takewhile
 from streamkeel.clients.launch import Doorway, Launch
 from streamkeel.config.settings import SettingsError
 
+PROGRAMS = ("codex", "codex.js")
 PROVIDER = "streamkeel"  # Codex stores it in each thread, so it must never change
 KEY_VARIABLE = "STREAMKEEL_CODEX_KEY"
 _OTHER_PROVIDERS = ("--oss", "--local-provider")
@@ -19,10 +20,7 @@ _SERVER_COMMANDS = ("agents", "cloud", "remote-control")
 _CONFIG = ("-c", "--config")
 
 
-def prepare(launch: Launch, doorway: Doorway) -> Launch:
-    position = launch.position_of("codex", "codex.js")
-    if position is None:
-        return launch
+def prepare(launch: Launch, position: int, doorway: Doorway) -> Launch:
     program, arguments = launch.command[: position + 1], launch.command[position + 1 :]
     if bypass := _bypass(arguments):
         raise SettingsError(

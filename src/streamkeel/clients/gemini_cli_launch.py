@@ -24,16 +24,14 @@ from streamkeel.config.settings import SettingsError
 
 _API_KEY, _VERTEX = "gemini-api-key", "vertex-ai"
 _KEY_VARIABLES = {_API_KEY: "GEMINI_API_KEY", _VERTEX: "GOOGLE_API_KEY"}
-_PROGRAM = re.compile(r"gemini(\.js|-cli(@.*)?)?")
-_OTHER_AGENTS = ("claude", "codex", "opencode")
+PROGRAMS = ("gemini", "gemini.js", "gemini-cli")
 _SANDBOX_OPTION = re.compile(r"--sandbox(=true)?|-[dy]*s[dy]*")
 _OFF = ("", "0", "false", "none")
 
 
-def prepare(launch: Launch, doorway: Doorway) -> Launch:
-    arguments = _arguments(launch.command)
-    if arguments is None:
-        return launch
+def prepare(launch: Launch, position: int, doorway: Doorway) -> Launch:
+    after = launch.command[position + 1 :]
+    arguments = list(takewhile(lambda word: word != "--", after))
     env = dict(launch.env)
     own = own_home(env)
     system, defaults = _system_files(env)
@@ -57,17 +55,6 @@ def prepare(launch: Launch, doorway: Doorway) -> Launch:
         if kind in logins:  # with both keys, it would print warnings
             env[variable] = doorway.key
     return Launch(launch.command, env)
-
-
-def _arguments(command: list[str]) -> list[str] | None:
-    """Gemini CLI's own, or None if it is not the agent that the command runs."""
-    for position, word in enumerate(command):
-        name = Path(word).name
-        if name in _OTHER_AGENTS:
-            break
-        if _PROGRAM.fullmatch(name):
-            return list(takewhile(lambda word: word != "--", command[position + 1 :]))
-    return None
 
 
 def _system_files(env: Mapping[str, str]) -> tuple[SettingsFile, SettingsFile]:

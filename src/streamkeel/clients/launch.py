@@ -1,7 +1,6 @@
 """The environment in which a command finds a private gateway, and no way around it."""
 
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 _SHORTEST_SECRET = 12  # a stand-in such as "none" may be any variable's value
@@ -20,6 +19,7 @@ class Doorway(NamedTuple):
 
     url: str
     key: str
+    models: tuple[str, ...] = ()  # the names that its routes offer
 
 
 class Launch(NamedTuple):
@@ -27,13 +27,6 @@ class Launch(NamedTuple):
 
     command: list[str]
     env: dict[str, str]
-
-    def position_of(self, *programs: str) -> int | None:
-        """Where an agent stands in the command, which may begin with a wrapper."""
-        for position, word in enumerate(self.command):
-            if Path(word).name in programs:
-                return position
-        return None
 
 
 def without_keys(env: Mapping[str, str], keys: UpstreamKeys) -> dict[str, str]:

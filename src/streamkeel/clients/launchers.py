@@ -1,6 +1,7 @@
 """Setting a command up for a private gateway, whichever agent it is."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from streamkeel.clients import (
     claude_code_launch,
@@ -28,6 +29,13 @@ def prepare(
     """
     launch = Launch(command, without_proxy(without_keys(env, keys)))
     launch = claude_code_launch.prepare(launch, env, keys, doorway)
-    for agent in _OTHER_AGENTS:
-        launch = agent.prepare(launch, doorway)
+    # The agent may stand behind a wrapper. What follows it are its own arguments.
+    for position, word in enumerate(command):
+        program, _, _version = Path(word).name.partition("@")  # as npx takes it
+        if program in claude_code_launch.PROGRAMS:
+            claude_code_launch.refuse_overrides(env, keys)
+            break
+        for agent in _OTHER_AGENTS:
+            if program in agent.PROGRAMS:
+                return agent.prepare(launch, position, doorway)
     return launch

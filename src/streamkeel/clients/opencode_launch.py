@@ -19,7 +19,7 @@ from streamkeel.core.failure import Json
 
 PROVIDER = "streamkeel"  # OpenCode stores it in each session, so it must never change
 _CONTENT = "OPENCODE_CONFIG_CONTENT"
-_PROGRAMS = ("opencode", "opencode.exe", "opencode-ai", "opencode-ai@latest")
+PROGRAMS = ("opencode", "opencode.exe", "opencode-ai")
 # With no model chosen, OpenCode takes one of the first.
 _PATHS = {"anthropic": "/v1", "google": "/v1beta", "openai": "/v1", PROVIDER: "/v1"}
 _ANY_MODEL = {
@@ -28,10 +28,7 @@ _ANY_MODEL = {
 }
 
 
-def prepare(launch: Launch, doorway: Doorway) -> Launch:
-    position = launch.position_of(*_PROGRAMS)
-    if position is None:
-        return launch
+def prepare(launch: Launch, position: int, doorway: Doorway) -> Launch:
     env = launch.env
     arguments = list(
         takewhile(lambda word: word != "--", launch.command[position + 1 :])
@@ -95,7 +92,7 @@ def _pointed(provider: str, launch: Launch, doorway: Doorway) -> Json:
 
 def _our_provider(theirs: Json, chosen: str, doorway: Doorway) -> Json:
     """It has the gateway's own models, and any that the person asks it for."""
-    names = []
+    names = list(doorway.models)
     for model in (chosen, str(theirs.get("small_model"))):
         provider, _, name = model.partition("/")
         if provider == PROVIDER:

@@ -81,7 +81,10 @@ class Frontend(Protocol):
     def writer(self, prompt: Prompt, request_id: str) -> Writer: ...
 
     def word(self, error: HttpError) -> tuple[bytes, Headers]:
-        """The body and headers of an error response."""
+        """The body and headers of an error response.
+
+        It may change the error's status, to one that its clients act on rightly.
+        """
 
     def word_count(self, tokens: int) -> bytes: ...
 

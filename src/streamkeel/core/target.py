@@ -32,6 +32,7 @@ class Facts(Struct, frozen=True):
     cache_key: bool = False  # takes `prompt_cache_key`
     think_tags: bool = True  # may write its reasoning between <think> tags
     streams_calls: bool = False  # sends a call's arguments in pieces, if asked to
+    responses_api: bool = False  # of its provider's two APIs, it needs the newer
 
 
 class Access(NamedTuple):

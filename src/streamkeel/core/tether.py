@@ -40,6 +40,7 @@ class Tether(ABC):
     patience: float  # seconds for which the upstream holds a reply that nobody reads
     head: tuple[int, Headers] | None = None  # the reply's own, once it is known
     is_whole = False  # the reply's last byte has been taken
+    is_loose = False  # it proved an ordinary reply, which ends where its body does
 
     @abstractmethod
     def answered(self, status: int, headers: Headers) -> Hold: ...

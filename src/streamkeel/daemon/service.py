@@ -67,7 +67,7 @@ class Service:
 
     async def _serve(self) -> None:
         async with trio.open_nursery() as handlers:
-            handlers.start_soon(self._gateway.upstreams.tend)
+            handlers.start_soon(self._gateway.tend)
             async with trio.open_nursery() as accepting:
                 accepting.start_soon(memory.give_back_forever)
                 for listener in self._listeners:

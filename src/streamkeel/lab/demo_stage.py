@@ -71,7 +71,7 @@ async def gateway_at(config: Config, port: int = 0) -> AsyncIterator[str]:
             listening(gateway.handle, port) as url,
             trio.open_nursery() as nursery,
         ):
-            nursery.start_soon(gateway.upstreams.tend)
+            nursery.start_soon(gateway.tend)
             yield url
             nursery.cancel_scope.cancel()
     finally:

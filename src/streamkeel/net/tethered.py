@@ -96,6 +96,7 @@ class _TetheredBody(httpx.AsyncByteStream):
             if trio.current_time() - self._attached_at >= _STEADY_SECONDS:
                 self._failed_tries = 0
             await self._drop_link()
+            self._head_seconds = self._tether.silence  # it may have learned since
             await self._attach()
         self._heard = trio.current_time()
         self._watcher.still_there()
@@ -108,7 +109,11 @@ class _TetheredBody(httpx.AsyncByteStream):
         """None if the connection has died, or has ended before the reply did."""
         assert self._link
         with trio.move_on_after(self._tether.silence), suppress(httpx.TransportError):
-            return await anext(self._link.chunks, None)
+            data = await anext(self._link.chunks, None)
+            if data is None and self._tether.is_loose:
+                self._tether.is_whole = True
+                return b""
+            return data
         return None
 
     async def _attach(self) -> Response | None:
@@ -118,14 +123,15 @@ class _TetheredBody(httpx.AsyncByteStream):
             if isinstance(outcome, Failure):
                 self._check_hope(outcome)
                 continue
+            self._link = outcome  # so that it is closed, whatever happens
             hold = self._tether.answered(outcome.status, outcome.headers)
             if hold is Hold.ATTACHED:
-                self._take_link(outcome)
+                self._note_attached()
                 return None
             if hold is Hold.REFUSED and not self._was_attached:
-                self._is_under_way = False
+                self._link, self._is_under_way = None, False
                 return outcome
-            await outcome.aclose()
+            await self._drop_link()
             if hold is not Hold.AGAIN:
                 self._is_under_way = False
                 raise Failure(Cause.RESET, "the upstream has forgotten the reply")
@@ -145,8 +151,7 @@ class _TetheredBody(httpx.AsyncByteStream):
         except Failure as failure:
             return failure
 
-    def _take_link(self, link: Response) -> None:
-        self._link = link
+    def _note_attached(self) -> None:
         self._attached_at = trio.current_time()
         self._was_attached = True
         self._head_seconds = self._tether.silence

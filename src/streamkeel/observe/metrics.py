@@ -111,6 +111,12 @@ class _Collector(Collector):
             "restarts", "Answers that were given afresh.", [], [((), totals.restarts)]
         )
         yield _counter(
+            "reattaches",
+            "Cuts after which a reply went on from the very byte, at no cost.",
+            [],
+            [((), totals.reattaches)],
+        )
+        yield _counter(
             "tokens",
             "Tokens of requests that ended.",
             ["upstream", "kind"],

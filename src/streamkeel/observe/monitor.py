@@ -22,7 +22,7 @@ _LINE = (
     " restarted=%(restarted)s status=%(status)d seconds=%(seconds).3f"
     " input_tokens=%(input_tokens)d cache_read_tokens=%(cache_read_tokens)d"
     " cache_write_tokens=%(cache_write_tokens)d output_tokens=%(output_tokens)d"
-    " target=%(target)s model=%(model)s"
+    " reattaches=%(reattaches)d target=%(target)s model=%(model)s"
 )
 logger = logging.getLogger("streamkeel")
 
@@ -99,7 +99,7 @@ class Monitor:
         if trace.ended is None:
             trace.ended = now
         self.recent.append(trace)
-        if trace.outcome != "clean":
+        if trace.outcome != "clean" or trace.reattaches:
             self.troubled.append(trace)
         fields = summarize(trace, now)
         self.totals.add(trace, fields)

@@ -105,6 +105,7 @@ class Snapshots:
         return {
             "first_attempts": first_attempts,
             "further_attempts": totals.attempts.sum - first_attempts,
+            "reattaches": totals.reattaches,
         }
 
     def _upstream(

@@ -32,6 +32,7 @@ class Totals:
         self.tokens: Counter[tuple[str, str]] = Counter()  # by upstream and kind
         self.failed_attempts: Counter[str] = Counter()  # by cause
         self.restarts = 0
+        self.reattaches = 0
         self.attempts = Histogram(1, 2, 3, 4, 6, 10, 20)
         self.first_token = Histogram(0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300)
         self.duration = Histogram(
@@ -44,6 +45,7 @@ class Totals:
         if not trace.records:
             return
         self.restarts += trace.restarted
+        self.reattaches += trace.reattaches
         self.attempts.add(summary["attempts"])
         self.duration.add(summary["seconds"])
         if trace.first_content is not None:

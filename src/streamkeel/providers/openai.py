@@ -1,6 +1,7 @@
 """OpenAI, and any server that has its chat completions."""
 
 from streamkeel.core.dialect import Dialect
+from streamkeel.core.target import Facts
 from streamkeel.protocols.openai.dialect import ChatCompletions
 from streamkeel.protocols.responses.dialect import Responses
 from streamkeel.providers.base import Provider
@@ -18,5 +19,10 @@ class OpenAIProvider(Provider):
             limit_field = "max_completion_tokens"
         return ChatCompletions(limit_field)
 
+    def dialect_given(self, model: str, facts: Facts) -> Dialect:
+        if facts.responses_api:
+            return self.responses()
+        return self.dialect(model)
+
     def responses(self) -> Dialect:
-        return Responses()
+        return Responses(background=self.settings.background)

@@ -83,6 +83,10 @@ _NEEDS_RESPONSES = (
     " gpt-*-codex* codex-* gpt-*-pro* o[134]-pro* o[134]-deep-* o4-mini-deep-*"
 )
 _NEVER_RESPONSES = "gpt-*-chat* gpt-*audio* gpt-*realtime* gpt-*-search*"
+_WITH_BOTH_APIS = (
+    "api.openai.com/* *.api.openai.com/* *.openai.azure.com/openai/v1"
+    " bedrock-runtime.*/openai/v1 bedrock-mantle.*/openai/v1"
+)
 # The efforts that differ when a model is asked through Responses.
 _LEVELS_IN_RESPONSES: dict[str, tuple[Level, ...]] = {
     "gpt-5-pro*": ("high",),
@@ -138,6 +142,8 @@ def facts_for(
         levels = _look_up(name, _LEVELS_IN_RESPONSES)
         facts = replace(facts, thinking_levels=levels or facts.thinking_levels)
     facts = _on_its_host(facts, vendor, name, urlsplit(base_url).hostname)
+    if _has_both_apis(base_url) and not _matches(name, _NEVER_RESPONSES):
+        facts = replace(facts, responses_api=_matches(name, _NEEDS_RESPONSES))
     for override in reversed(overrides):
         if fnmatchcase(model, override.match):
             facts = _overridden(facts, override)
@@ -168,6 +174,11 @@ def _as_gemini_3(facts: Facts) -> Facts:
         sampling=False,
         signed_calls=True,
     )
+
+
+def _has_both_apis(base_url: str) -> bool:
+    url = urlsplit(base_url)
+    return _matches(f"{url.hostname}{url.path}", _WITH_BOTH_APIS)
 
 
 def _on_its_host(facts: Facts, vendor: str, name: str, host: str | None) -> Facts:

@@ -118,7 +118,8 @@ class Sender:
     def _refuse(self, failure: Failure) -> None:
         renamed = self._turn.schedule.target.model != self._turn.prompt.model
         error = failure.as_http(renamed=renamed)
-        self._respond(error.status, *self._frontend.word(error))
+        body, headers = self._frontend.word(error)
+        self._respond(error.status, body, headers)
 
     def _send_frames(self, now: float) -> None:
         if data := self._turn.reply.writer.take():

@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import trio
@@ -15,6 +16,7 @@ from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.bugs import log_bug
 from streamkeel.observe.monitor import Monitor
 from streamkeel.observe.page import FILES, Page
+from streamkeel.observe.status_line import serve_conversation
 from streamkeel.observe.trace import Trace
 from streamkeel.protocols.relay.frontend import RELAY
 from streamkeel.protocols.relay.names import REPLIES
@@ -66,6 +68,7 @@ class Gateway:
         self._endpoints = {
             "/healthz": Endpoint("GET", _healthz, needs_key=False, needs_owner=False),
             "/metrics": Endpoint("GET", self._metrics, needs_owner=False),
+            "/conversation": Endpoint("GET", partial(serve_conversation, self.monitor)),
             "/events": Endpoint("GET", self.page.events),
             **dict.fromkeys(FILES, Endpoint("GET", self.page.file, needs_key=False)),
         }
@@ -75,6 +78,15 @@ class Gateway:
     @property
     def open_requests(self) -> int:
         return self.generation.budget.requests
+
+    def adopt(self, config: Config) -> None:
+        """New settings. What was learnt of an upstream holds unless it has changed."""
+        config.succeed(self.config)
+        for name, old in self.config.providers.items():
+            new = config.providers.get(name)
+            if new is None or new.settings != old.settings:
+                self.monitor.conditions.forget(name)
+        self.config = config
 
     async def tend(self) -> None:
         """Let go of what has long been idle, until cancelled."""

@@ -112,6 +112,7 @@ class Generation:
     ) -> None:
         settings, plan = config.settings, self._plan(config, prompt)
         turn = planned_turn(frontend, prompt, trace.id, plan, settings.recovery)
+        self._monitor.began(trace, turn, config)
         tape = None
         if settings.recording:
             tape = self.start_recording().begin(client, config, prompt, plan, trace)

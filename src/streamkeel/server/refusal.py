@@ -8,8 +8,8 @@ from streamkeel.server.frontends import frontend_for
 
 
 def refuse(client: Connection, error: HttpError) -> None:
-    frontend = frontend_for(client)
-    client.respond(error.status, *frontend.word(error))
+    body, headers = frontend_for(client).word(error)
+    client.respond(error.status, body, headers)
 
 
 def apologize(client: Connection, status: int, problem: str) -> None:

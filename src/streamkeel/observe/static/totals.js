@@ -15,7 +15,7 @@ export function drawTotals(snapshot) {
     "tokens-out": compact(tokens.output_tokens),
     cached: compact(tokens.cache_read_tokens),
     resumes: count(recovery.further_attempts),
-    reattaches: count(recovery.reattaches ?? 0),
+    reattaches: count(recovery.reattaches),
   });
   drawOutcomes(outcomes);
   drawSpend(snapshot.spend);

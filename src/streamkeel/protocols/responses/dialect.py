@@ -1,8 +1,10 @@
 """Responses, as we speak it to an upstream."""
 
 from streamkeel.core.dialect import Ask, Decoder, Outbound
+from streamkeel.protocols.errors.complaints import Complaint
 from streamkeel.protocols.json_dialect import JsonDialect
 from streamkeel.protocols.responses import encode, passing
+from streamkeel.protocols.responses.background import BackgroundTether
 from streamkeel.protocols.responses.decode import ResponsesDecoder
 
 # The path that counts takes only these.
@@ -18,10 +20,28 @@ class Responses(JsonDialect):
     name = "responses"
     content_fields = frozenset(("input", "instructions", "tools"))
 
+    def __init__(self, *, background: bool = False) -> None:
+        self._background = background
+
+    def begin(self, ask: Ask) -> tuple[Outbound, Decoder]:
+        outbound, decoder = super().begin(ask)
+        if self._goes_in_background(ask):
+            outbound.tether = BackgroundTether()
+        return outbound, decoder
+
     def encode(self, ask: Ask) -> Outbound:
         if ask.is_native and not ask.plain:
-            return passing.request(ask)
-        return encode.request(ask)
+            outbound = passing.request(ask)
+        else:
+            outbound = encode.request(ask)
+        if self._goes_in_background(ask):
+            outbound.body["background"] = True
+        return outbound
+
+    def _goes_in_background(self, ask: Ask) -> bool:
+        if ask.plain or Complaint.BACKGROUND.found_in(ask.complaints):
+            return False
+        return self._background
 
     def is_adapted(self, ask: Ask) -> bool:
         return not ask.is_native or passing.is_renamed(ask)
