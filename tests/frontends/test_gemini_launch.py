@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from streamkeel.clients.gemini_cli_launch import prepare
 from streamkeel.clients.launch import Doorway, Launch
+from streamkeel.clients.launchers import for_other_agent
 from streamkeel.config.settings import SettingsError
 
 DOORWAY = Doorway("http://127.0.0.1:1", "our-key")
@@ -36,7 +36,7 @@ def launch(tmp_path, monkeypatch):
             )
         env["HOME"] = str(tmp_path / "home")
         env["GEMINI_CLI_SYSTEM_SETTINGS_PATH"] = str(tmp_path / SYSTEM)
-        return prepare(Launch(command.split(), env), DOORWAY).env
+        return for_other_agent(Launch(command.split(), env), DOORWAY).env
 
     return prepared
 

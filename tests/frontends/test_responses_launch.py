@@ -5,15 +5,15 @@ import tomllib
 
 import pytest
 
-from streamkeel.clients.codex_launch import prepare
 from streamkeel.clients.launch import Doorway, Launch
+from streamkeel.clients.launchers import for_other_agent
 from streamkeel.config.settings import SettingsError
 
 DOORWAY = Doorway("http://127.0.0.1:1234", "sk-private")
 
 
 def prepared(line):
-    return prepare(Launch(shlex.split(line), {"HOME": "/home/me"}), DOORWAY)
+    return for_other_agent(Launch(shlex.split(line), {"HOME": "/home/me"}), DOORWAY)
 
 
 def test_the_provider_is_named_and_its_key_is_only_in_the_environment():

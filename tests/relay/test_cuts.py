@@ -142,7 +142,6 @@ FAR_TROUBLES = {
     "too long": [error(400, "prompt is too long: 9 tokens > 8 maximum")],
     "rejected": [error(400, "what is this?")],
     "no such model": [error(404, "no such model")],
-    "late": [Play(status=None, ending="stall")],
     "empty": [says()],
     "at its limit": [says("Half", stop="max_tokens")],
 }
@@ -162,6 +161,17 @@ async def test_the_providers_faults_end_as_with_one_gateway(
     paired, relayed = await through_a_pair(dialect, plays, body, headers, faults)
     assert paired == alone
     assert relayed == requests
+
+
+async def test_a_provider_that_never_answers_ends_as_with_one_gateway(autojump_clock):
+    mute = Play(status=None, ending="stall")
+    async with gateway("gemini", mute) as rig:
+        alone = await rig.send(ASKED)
+    async with open_pair("gemini", mute) as pair:
+        paired = await pair.send(ASKED)
+    assert violations(paired, model="claude-test") == []
+    assert (paired.text, paired.head_time) == (alone.text, alone.head_time)
+    assert len(pair.provider.requests) == len(rig.upstream.requests)
 
 
 async def test_a_clients_retries_and_nudges_cost_what_they_do_with_one(autojump_clock):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from streamkeel.clients.launch import Launch
+from streamkeel.clients.launchers import runs_claude_code
 from streamkeel.config.choice import kind_named, split_target
 from streamkeel.config.settings import Settings, SettingsError
 from streamkeel.config.usual import first_set, usual_upstream
@@ -22,7 +22,7 @@ def is_the_way(
 ) -> bool:
     if given.upstreams or given.routes:
         return False
-    if Launch(command, {}).position_of("claude", "claude-code") is None:
+    if not runs_claude_code(command):
         return False
     if choice is None:
         return not env.get("GEMINI_API_KEY")

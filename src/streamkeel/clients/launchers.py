@@ -17,7 +17,11 @@ from streamkeel.clients.launch import (
     without_proxy,
 )
 
-_OTHER_AGENTS = (codex_launch, gemini_cli_launch, opencode_launch)
+_PREPARERS = {
+    **dict.fromkeys(codex_launch.PROGRAMS, codex_launch.prepare),
+    **dict.fromkeys(gemini_cli_launch.PROGRAMS, gemini_cli_launch.prepare),
+    **dict.fromkeys(opencode_launch.PROGRAMS, opencode_launch.prepare),
+}
 
 
 def prepare(
@@ -29,13 +33,27 @@ def prepare(
     """
     launch = Launch(command, without_proxy(without_keys(env, keys)))
     launch = claude_code_launch.prepare(launch, env, keys, doorway)
-    # The agent may stand behind a wrapper. What follows it are its own arguments.
+    if runs_claude_code(command):
+        claude_code_launch.refuse_overrides(env, keys)
+    return for_other_agent(launch, doorway)
+
+
+def runs_claude_code(command: list[str]) -> bool:
+    _, program = _agent_in(command)
+    return program in claude_code_launch.PROGRAMS
+
+
+def for_other_agent(launch: Launch, doorway: Doorway) -> Launch:
+    position, program = _agent_in(launch.command)
+    if program not in _PREPARERS:
+        return launch
+    return _PREPARERS[program](launch, position, doorway)
+
+
+def _agent_in(command: list[str]) -> tuple[int, str]:
+    """It may stand behind a wrapper. What follows it are its own arguments."""
     for position, word in enumerate(command):
         program, _, _version = Path(word).name.partition("@")  # as npx takes it
-        if program in claude_code_launch.PROGRAMS:
-            claude_code_launch.refuse_overrides(env, keys)
-            break
-        for agent in _OTHER_AGENTS:
-            if program in agent.PROGRAMS:
-                return agent.prepare(launch, position, doorway)
-    return launch
+        if program in _PREPARERS or program in claude_code_launch.PROGRAMS:
+            return position, program
+    return 0, ""

@@ -23,6 +23,7 @@ class Hold(Enum):
 
     ATTACHED = auto()  # its body brings the reply, or more of it
     AGAIN = auto()  # the reply may still be there, so another request is to follow
+    NEARER = auto()  # the same, and more of the request has arrived than before
     REFUSED = auto()  # there is no reply, and this response is the error
     LOST = auto()  # the upstream has forgotten the reply
 

@@ -21,7 +21,7 @@ from streamkeel.core.events import (
     Stop,
     Usage,
 )
-from streamkeel.core.failure import Cause, Failure, Kind
+from streamkeel.core.failure import Cause, Failure, Kind, RelayedFailure
 from streamkeel.core.frontend import Writer
 from streamkeel.core.planner import Planner
 from streamkeel.core.policy import Progress
@@ -331,7 +331,8 @@ class Turn:
         if self.state is TurnState.READY:
             return  # no attempt is under way
         if self._attempt:
-            self._attempt.settle(complete=failure is None)
+            is_counted = failure is None or isinstance(failure, RelayedFailure)
+            self._attempt.settle(complete=is_counted)
             self._attempt = None
         self.records[-1].ended = now
         self.records[-1].cause = failure.cause if failure else None

@@ -132,7 +132,9 @@ class _TetheredBody(httpx.AsyncByteStream):
                 self._link, self._is_under_way = None, False
                 return outcome
             await self._drop_link()
-            if hold is not Hold.AGAIN:
+            if hold is Hold.NEARER:
+                self._heard, self._failed_tries = trio.current_time(), 0
+            elif hold is not Hold.AGAIN:
                 self._is_under_way = False
                 raise Failure(Cause.RESET, "the upstream has forgotten the reply")
             problem = f"the last answer was HTTP {outcome.status}"

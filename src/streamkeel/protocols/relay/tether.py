@@ -27,6 +27,7 @@ class RelayTether(Tether):
         self._tag: bytes | None = None
         self._offset = 0
         self._upload_from: int | None = None
+        self._most_received = 0
         self._was_asked = False  # the latest request was for the reply, with no body
         self._head_line = b""
 
@@ -37,11 +38,9 @@ class RelayTether(Tether):
         if status == 200:
             return self._attach(given)
         if self._tag is None and status == _UNFINISHED:
-            self._upload_from = _number(given.get(names.RECEIVED)) or 0
-            return Hold.AGAIN
+            return self._upload_rest(_number(given.get(names.RECEIVED)) or 0)
         if self._tag is None and status == _UNKNOWN and self._was_asked:
-            self._upload_from = 0
-            return Hold.AGAIN
+            return self._upload_rest(0)
         if status >= 500 and self._was_asked:
             return Hold.AGAIN
         return Hold.REFUSED
@@ -76,12 +75,20 @@ class RelayTether(Tether):
             raise Failure(Cause.LASTING_ERROR, "it is not a streamkeel gateway")
         return Hold.REFUSED
 
+    def _upload_rest(self, received: int) -> Hold:
+        self._upload_from = received
+        if received <= self._most_received:
+            return Hold.AGAIN
+        self._most_received = received
+        return Hold.NEARER
+
     def _attach(self, headers: dict[bytes, bytes]) -> Hold:
         tag = headers.get(names.TAG)
         if not tag or self._tag not in (None, tag):
             return Hold.LOST
         self._tag = tag
-        self.patience = _number(headers.get(names.GRACE)) or names.USUAL_GRACE
+        grace = _number(headers.get(names.GRACE)) or names.USUAL_GRACE
+        self.patience = grace + names.HEARTBEAT_SECONDS  # it counts from our last byte
         return Hold.ATTACHED
 
     def _after_head(self, data: bytes) -> bytes:
