@@ -49,7 +49,7 @@ async def test_a_recovery_shows_in_the_one_log_line(autojump_clock, log):
         f" restarted=no status=200 seconds={seconds:.3f}"
         " input_tokens=100 cache_read_tokens=0"
         f" cache_write_tokens=0 output_tokens={output}"
-        " target=up/gemini-3.8-flash model=claude-test"
+        " reattaches=0 target=up/gemini-3.8-flash model=claude-test"
     )
     wanted = {"outcome": "recovered", "attempts": 2, "restarted": False}
     assert record.fields.items() >= wanted.items()
