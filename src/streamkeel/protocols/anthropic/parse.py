@@ -9,8 +9,9 @@ from streamkeel.core.frontend import Request
 from streamkeel.core.prompt import Message, Prompt, Role, ToolChoice, ToolMode
 from streamkeel.protocols.anthropic.estimate import estimate_tokens
 from streamkeel.protocols.anthropic.read_blocks import BlockReader, tool_of
-from streamkeel.protocols.anthropic.shapes import ChoiceField, RequestFields, checked
+from streamkeel.protocols.anthropic.shapes import ChoiceField, RequestFields
 from streamkeel.protocols.json_body import decode
+from streamkeel.protocols.parsing import checked
 
 ROLES = {"user": Role.USER, "assistant": Role.MODEL, "system": Role.SYSTEM}
 _MODES = {"any": ToolMode.ANY, "tool": ToolMode.NAMED, "none": ToolMode.NONE}

@@ -20,7 +20,7 @@ from streamkeel.core.prompt import (
     ToolResult,
 )
 from streamkeel.protocols.anthropic import shapes
-from streamkeel.protocols.anthropic.shapes import checked
+from streamkeel.protocols.parsing import checked
 
 _USUAL_TYPES = {"image": "image/jpeg", "document": "application/pdf"}
 _SOURCES_OF_TEXT = ("text", "content")

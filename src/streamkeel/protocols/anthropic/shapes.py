@@ -1,13 +1,12 @@
 """The fields of a Messages request that we read, and so must check."""
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
-from streamkeel.core.failure import HttpError, Json
+from streamkeel.core.failure import Json
+from streamkeel.protocols.parsing import checked as checked
 
-T = TypeVar("T")
 Blocks = str | list[Json]
 _StopSequence = Annotated[str, Meta(max_length=256)]
 
@@ -112,11 +111,3 @@ class SourceField(Struct):
 
 class AttachmentBlock(Struct):
     source: SourceField
-
-
-def checked(value: object, shape: type[T], where: str) -> T:
-    try:
-        return msgspec.convert(value, shape)
-    except msgspec.ValidationError as error:
-        problem = f"{where}: {error}".removeprefix(": ").replace("`$.", "`")
-        raise HttpError(400, problem) from None

@@ -9,7 +9,7 @@ from streamkeel.core.effort import LEVELS
 from streamkeel.core.failure import Cause, Failure, HttpError, Json
 from streamkeel.core.frontend import Request
 from streamkeel.core.prompt import Message, Part, Prompt, Role, Text, ToolResult
-from streamkeel.protocols.anthropic.shapes import checked
+from streamkeel.protocols.estimate import estimate_tokens
 from streamkeel.protocols.json_body import decode
 from streamkeel.protocols.openai import keepsakes, legacy, read_tools
 from streamkeel.protocols.openai.read_content import parts_of
@@ -19,9 +19,8 @@ from streamkeel.protocols.openai.request_shapes import (
     ChatRequest,
     RouterReasoning,
 )
-from streamkeel.protocols.responses.estimate import estimate_tokens
+from streamkeel.protocols.parsing import NO_LIMIT, checked
 
-NO_LIMIT = 128_000  # encoders lower it to the model's own
 _SYSTEM_ROLES = ("system", "developer")
 _FORMATS = ("text", "json_object", "json_schema")
 # Without these the answer would be another than was asked for. Mere hints, such as

@@ -12,9 +12,9 @@ from streamkeel.protocols.openai.keepsakes import Keepsake
 from streamkeel.protocols.openai.read_content import parts_of
 from streamkeel.protocols.openai.reasoning import PROVIDERS_OWN, REASONING_FIELDS
 from streamkeel.protocols.openai.request_shapes import ChatMessage, ReplayedCall
+from streamkeel.protocols.parsing import split_at_seams
 
 _GOING_ON = marks.going_on(from_notes=False, effort=None).removesuffix("]")
-_SEAM = marks.SEAM + "\n\n"
 
 
 class ReplyReader:
@@ -99,9 +99,6 @@ def _in_their_places(kept: list[Keepsake], said: list[Part]) -> Iterator[Part]:
 
 def _split_at_seams(part: Part) -> list[Part]:
     """A seam ended a block, and a client has joined the blocks."""
-    if not isinstance(part, Text) or _SEAM not in part.text:
+    if not isinstance(part, Text) or marks.SEAM not in part.text:
         return [part]
-    abandoned, _, rest = part.text.rpartition("\n" + _SEAM)
-    if not abandoned:
-        return [part]
-    return [Text(f"{abandoned}\n{_SEAM}"), Text(rest)]
+    return list(map(Text, split_at_seams(part.text)))

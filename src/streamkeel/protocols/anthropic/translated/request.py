@@ -12,10 +12,10 @@ from streamkeel.protocols.anthropic.plain_form import simplify_id
 from streamkeel.protocols.anthropic.translated import answer_schema, turns
 from streamkeel.protocols.anthropic.translated.manners import manners_of
 from streamkeel.protocols.anthropic.translated.thinking import deliberation
+from streamkeel.protocols.parsing import NO_LIMIT
 from streamkeel.protocols.translation import plain, tuning
 from streamkeel.protocols.translation.conversation import Conversation, as_json
 
-_NO_REAL_LIMIT = 128_000  # what a client with none is taken to ask for
 _LIMIT_IF_UNKNOWN = 32_000  # servers that copy the protocol get this from Claude Code
 _ROOM_IN_CONTEXT = re.compile(r"exceed context limit: (\d{1,9}) \+ \d+ > (\d{1,9})")
 _SEARCH_NAME = "web_search"
@@ -80,7 +80,7 @@ class TranslatedRequest:
     def _limit(self, *, thinks: bool) -> int:
         ask = self._ask
         limit = tuning.output_limit(ask, thinks=thinks)
-        if limit >= _NO_REAL_LIMIT and not ask.target.facts.max_output:
+        if limit >= NO_LIMIT and not ask.target.facts.max_output:
             limit = _LIMIT_IF_UNKNOWN
         for used, context in _ROOM_IN_CONTEXT.findall(ask.complaints):
             if int(context) - int(used) >= plain.MODEST_LIMIT:
