@@ -130,6 +130,7 @@ async def test_a_long_silence_is_filled_with_white_space(autojump_clock, method,
         (error(429, code="insufficient_quota"), 429, "RESOURCE_EXHAUSTED", "3600s"),
         (error(401, "Bad key."), 401, "UNAUTHENTICATED", None),
         (error(404, "No such model."), 424, "UNAVAILABLE", None),
+        (error(508, "A loop."), 424, "UNAVAILABLE", None),
         (
             error(400, "maximum context length is 9 tokens"),
             400,

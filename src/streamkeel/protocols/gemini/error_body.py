@@ -9,7 +9,7 @@ import re
 import msgspec
 
 from streamkeel.clients.gemini_cli import LONGEST_PASSING_WAIT, LONGEST_WAIT
-from streamkeel.core.failure import Failure, Headers, HttpError, Json
+from streamkeel.core.failure import Cause, Failure, Headers, HttpError, Json
 
 FINAL = 424  # Failed Dependency, which no client retries
 _LASTING_WAIT = 3600
@@ -35,13 +35,14 @@ _RETRY_WORDS = re.compile(
 def worded(error: HttpError) -> tuple[bytes, Headers]:
     """A lasting server error's status becomes `FINAL`."""
     wait, true_status = _wait(error), error.status
-    if error.retry_after is None and true_status >= 500:
+    is_lasting = error.retry_after is None
+    if is_lasting and true_status >= 500 and not _answers_this_gateway(error):
         error.status = FINAL
     fields = _fields(error.status, str(error), true_status)
     if true_status == 429:
         fields["details"] = [{"@type": _RETRY_INFO, "retryDelay": f"{wait}s"}]
     hint = (b"retry-after", b"%d" % wait)
-    if error.retry_after is None:
+    if is_lasting:
         hint = (b"x-should-retry", b"false")
     return msgspec.json.encode({"error": fields}), [hint, *error.headers]
 
@@ -51,6 +52,11 @@ def cut_error(failure: Failure) -> Json:
     error = failure.as_http()
     message = f"{error}; this reply is incomplete"
     return {"error": _fields(FINAL, message, error.status)}
+
+
+def _answers_this_gateway(error: HttpError) -> bool:
+    """A request that has come round in a loop is our own, and we know that status."""
+    return error.status == Cause.LOOP.status and error.failure is None
 
 
 def _fields(code: int, message: str, true_status: int) -> Json:
