@@ -17,7 +17,7 @@ from streamkeel.lab import recording_replay
 from streamkeel.lab.client import question
 from streamkeel.lab.frames import Think
 from streamkeel.lab.gemini_frames import checkpoint_chunk
-from streamkeel.lab.rig import MODELS, at_once, open_rig
+from streamkeel.lab.rig import MODELS, at_once, kind_of, open_rig
 from streamkeel.lab.upstream import Play, in_turn, json_play
 from streamkeel.providers.key_rest import rest_after
 from streamkeel.routing.config import Config
@@ -34,7 +34,7 @@ def pool(count=3, kind="gemini", more="", targets=None, keys=None):
     keys = keys or range(1, count + 1)
     text = f"""
         routes = [{{ match = "*", targets = {targets or [f"up/{MODELS[kind]}"]} }}]
-        upstreams.up.kind = "{kind}"
+        upstreams.up.kind = "{kind_of(kind)}"
         upstreams.up.base_url = "http://localhost"
         upstreams.up.api_key_env = {[f"KEY_{n}" for n in keys]}
         {more}
