@@ -225,8 +225,8 @@ def test_the_demo(tmp_path):
     with started(tmp_path, "demo", HTTP_PROXY="not a proxy") as process:
         out, err = process.communicate(timeout=PATIENCE)
     assert (process.returncode, err) == (0, "")
-    assert re.findall(r"^   without +(\w+)", out, re.MULTILINE) == ["BROKEN"] * 5
-    assert re.findall(r"^   with +(\w+)", out, re.MULTILINE) == ["WHOLE"] * 4 + [
+    assert re.findall(r"^   without +(\w+)", out, re.MULTILINE) == ["BROKEN"] * 6
+    assert re.findall(r"^   with +(\w+)", out, re.MULTILINE) == ["WHOLE"] * 5 + [
         "ENDED"
     ]
     assert re.search(
@@ -234,6 +234,7 @@ def test_the_demo(tmp_path):
     )
     assert re.search(r"thinks for longer.*\n.*\n.*WHOLE +39 of 39.*in 3 attempts", out)
     assert re.search(r"call takes longer.*\n.*\n.*byte for byte, in 3 attempts", out)
+    assert re.search(r"relay pair.*\n.*\n.*byte for byte, in 1 attempt, over", out)
     assert max(map(len, out.splitlines())) <= 80
 
 

@@ -6,10 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 from daemon.helpers import DEPLOY, WHOLE, is_refused, reserved_port, streams
+from plays import says
 
 from rig.processes import PATIENCE, connect, send, serve, wait_for
+from rig.relay import link_to
 from streamkeel.lab.client import question, request_bytes
 from streamkeel.lab.contract import violations
+from streamkeel.lab.faulty_link import Mishap
 from streamkeel.lab.frames import Call, Think, frames
 from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import Play, json_play
@@ -150,6 +153,26 @@ def test_streams_are_not_buffered_and_outlive_a_replicas_stop(cluster, held):
             held.release()
             assert before.ended() == after.ended() == {WHOLE}
     assert stopping.process.wait(PATIENCE) == 0
+
+
+def test_a_reattach_reaches_the_replica_that_holds_the_reply(cluster, up, tmp_path):
+    words = [f"word{number} " for number in range(40)]
+    up.script = says(*words, every=0.03)
+    port = int(cluster.url.rpartition(":")[2])
+    with link_to(port, lambda: Mishap(seconds=0.25)) as link:
+        near_settings = f"""
+            [upstreams.relay]
+            kind = "streamkeel"
+            base_url = "http://127.0.0.1:{link.port}"
+            api_key = "sesame"
+        """
+        with (
+            serve(tmp_path / "near", near_settings) as near,
+            streams(near.url, 20) as many,
+        ):
+            assert many.ended() == {"".join(words)}
+    assert len(up.requests) == 20 and len(link.deaths) >= 40
+    assert len({request.headers["via"] for request in up.requests}) == 2
 
 
 def test_a_client_that_leaves_cancels_the_upstream_request(cluster, up):

@@ -24,6 +24,7 @@ NEAR = """
     base_url = "http://localhost:1"
     api_key_env = "FAR_KEY"
 """
+_KEEPALIVE = re.compile(rb": keepalive\n\n|(\r\n)+|event: (ping|keepalive)\n.*\n\n")
 OUTAGE = Mishap(bytes_up=0)
 
 
@@ -112,7 +113,8 @@ async def open_pair(dialect, *plays, mishaps=None, far="", near="", near_key=FAR
 
 def as_the_client_reads_it(seen):
     """All of a response but its keepalives, and the ids that are new in each."""
-    body = seen.body.replace(b": keepalive\n\n", b"")
+    body = b"".join(data for _, data in seen.chunks if not _KEEPALIVE.fullmatch(data))
     body = re.sub(rb"[0-9a-f]{20}", b"ID", body)
+    body = re.sub(rb'"(created|created_at|completed_at)":\d+', b"TIME", body)
     headers = {**seen.headers, "x-streamkeel-request-id": ""}
     return seen.status, headers, body, seen.complete

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from plays import DIALECTS, error, says
 from relay.pair import OUTAGE, as_the_client_reads_it, in_order, open_pair
 
+from streamkeel.lab.callers.base import Question
+from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import question
 from streamkeel.lab.contract import violations
 from streamkeel.lab.faulty_link import Mishap
@@ -21,19 +23,27 @@ from streamkeel.lab.upstream import Play
 TEXT = "A keel runs along the bottom of the hull, größer als ⛵, and keeps her upright."
 WRITE = Call("Write", {"path": "a\0\4.txt", "content": "again\n" * 300})
 WORK = [*map(Think, words_of("They ask about keels.")), *words_of(TEXT), WRITE]
+MESSAGES = "/v1/messages"
 TOOLS = [{"name": "Write", "input_schema": {"type": "object"}}]
 ASKED = question(tools=TOOLS, thinking={"type": "adaptive"})
 
 
-async def through_one_gateway(dialect, plays, body, headers=None):
+def asked_in(protocol, stream):
+    tools = {"Write": {"type": "object"}}
+    return CALLERS[protocol].ask(Question(stream=stream, tools=tools))
+
+
+async def through_one_gateway(dialect, plays, body, headers=None, path=MESSAGES):
     async with gateway(dialect, *plays) as rig:
-        seen = await rig.send(body, headers)
+        seen = await rig.send(body, headers, path=path)
     return as_the_client_reads_it(seen), [sent.body for sent in rig.upstream.requests]
 
 
-async def through_a_pair(dialect, plays, body, headers=None, mishaps=None):
+async def through_a_pair(
+    dialect, plays, body, headers=None, mishaps=None, path=MESSAGES
+):
     async with open_pair(dialect, *plays, mishaps=mishaps) as pair:
-        seen = await pair.send(body, headers)
+        seen = await pair.send(body, headers, path=path)
     return as_the_client_reads_it(seen), [sent.body for sent in pair.provider.requests]
 
 
@@ -49,6 +59,7 @@ echoes = st.lists(st.tuples(st.integers(0, 5), st.floats(0, 40)), max_size=3)
 
 @settings(max_examples=150)
 @given(
+    st.sampled_from(sorted(CALLERS)),
     st.sampled_from(DIALECTS),
     st.booleans(),
     st.sampled_from([0, 0.25, 2]),
@@ -56,9 +67,9 @@ echoes = st.lists(st.tuples(st.integers(0, 5), st.floats(0, 40)), max_size=3)
     echoes,
 )
 def test_no_fault_of_the_link_changes_a_byte_or_costs_a_request(
-    dialect, stream, pace, faults, echoes
+    protocol, dialect, stream, pace, faults, echoes
 ):
-    plays, body = [says(*WORK, every=pace)], {**ASKED, "stream": stream}
+    plays, (path, headers, body) = [says(*WORK, every=pace)], asked_in(protocol, stream)
 
     async def relayed():
         async with open_pair(dialect, *plays, mishaps=in_order(*faults)) as pair:
@@ -69,11 +80,11 @@ def test_no_fault_of_the_link_changes_a_byte_or_costs_a_request(
 
             for number, delay in echoes:
                 pair.at(delay, send_again, number)
-            seen = await pair.send(body)
+            seen = await pair.send(body, headers, path=path)
         requests = [sent.body for sent in pair.provider.requests]
         return as_the_client_reads_it(seen), requests
 
-    uncut = at_once(lambda: through_one_gateway(dialect, plays, body))
+    uncut = at_once(lambda: through_one_gateway(dialect, plays, body, headers, path))
     assert at_once(relayed) == uncut
     assert uncut[0][0] == 200 and len(uncut[1]) == 1
 
@@ -149,18 +160,20 @@ FAR_TROUBLES = {
 
 @pytest.mark.parametrize("trouble", FAR_TROUBLES)
 @pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize("form", ["stream", "document", "opencode"])
+@pytest.mark.parametrize("protocol", sorted(CALLERS))
 async def test_the_providers_faults_end_as_with_one_gateway(
-    autojump_clock, trouble, dialect, form
+    autojump_clock, trouble, dialect, protocol
 ):
-    body = {**ASKED, "stream": form != "document"}
-    headers = {"user-agent": f"{form}/1"}
-    plays = FAR_TROUBLES[trouble]
-    faults = in_order(Mishap(bytes_down=500))
-    alone, requests = await through_one_gateway(dialect, plays, body, headers)
-    paired, relayed = await through_a_pair(dialect, plays, body, headers, faults)
-    assert paired == alone
-    assert relayed == requests
+    for stream, agent in (
+        (True, "an-sdk/1"),
+        (False, "an-sdk/1"),
+        (True, "opencode/1"),
+    ):
+        path, headers, body = asked_in(protocol, stream)
+        asked = FAR_TROUBLES[trouble], body, {**headers, "user-agent": agent}
+        faults = in_order(Mishap(bytes_down=500))
+        alone = await through_one_gateway(dialect, *asked, path)
+        assert await through_a_pair(dialect, *asked, faults, path) == alone
 
 
 async def test_a_provider_that_never_answers_ends_as_with_one_gateway(autojump_clock):

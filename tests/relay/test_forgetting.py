@@ -5,11 +5,13 @@ import itertools
 import pytest
 import trio
 from core.helpers import cut_after, goes_on_with
-from plays import error, says
+from plays import DIALECTS, error, says
 from relay.pair import OUTAGE, in_order, open_pair
 
 from streamkeel.core import marks
 from streamkeel.core.notes import INTRODUCTION
+from streamkeel.lab.callers.base import Question
+from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import question
 from streamkeel.lab.contract import violations
 from streamkeel.lab.faulty_link import Mishap
@@ -162,3 +164,19 @@ async def test_a_request_that_arrives_after_its_withdrawal_begins_nothing(
         await pair.send_to_far(withdrawal)
         late = await pair.send_to_far(request)
     assert (late.status, len(pair.provider.requests)) == (410, 1)
+
+
+@pytest.mark.parametrize("protocol", sorted(CALLERS))
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("stream", [True, False])
+async def test_any_client_gets_a_forgotten_answer_whole(
+    autojump_clock, protocol, dialect, stream
+):
+    caller = CALLERS[protocol]
+    path, headers, body = caller.ask(Question(stream=stream))
+    async with open_pair(dialect, SLOWLY, goes_on_with(ANSWER)) as pair:
+        pair.at(30.5, pair.restart_far, 5)
+        seen = await pair.send(body, headers, path=path)
+    gist = caller.gist(seen)
+    assert (gist.text, gist.ending, caller.violations(seen)) == (ANSWER, "end", [])
+    assert len(pair.provider.requests) == 2

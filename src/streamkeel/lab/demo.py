@@ -3,26 +3,32 @@
 import argparse
 import logging
 from collections import Counter
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal
 
 import trio
 
+from streamkeel.config.settings import Settings, Upstream
 from streamkeel.lab import contract, demo_traffic
 from streamkeel.lab.client import Seen, question
 from streamkeel.lab.demo_scenes import ANSWER, SCENES, Scene
 from streamkeel.lab.demo_stage import (
     ask,
+    dial,
     gateway_at,
     listening,
     plain_errors,
     port_number,
     run_until_stopped,
 )
+from streamkeel.lab.faulty_link import FaultyLink
 from streamkeel.lab.frames import Call
 from streamkeel.lab.replay_view import status_of
 from streamkeel.lab.rig import config_for
 from streamkeel.lab.upstream import ScriptedUpstream, in_turn
+from streamkeel.routing.config import Config
 
 _IDLE = 1  # seconds; the default would make the demo last five minutes
 _PATIENCE_ALONE = 3
@@ -43,6 +49,7 @@ class _SceneRun:
     side: Literal["without", "with"]
     seen: Seen = field(default_factory=Seen)
     requests: int = 0
+    cuts: int = 0  # of a relay's link
 
 
 def main(argv: list[str]) -> int:
@@ -104,14 +111,26 @@ async def _play_all(runs: list[_SceneRun]) -> None:
 
 async def _play(run: _SceneRun) -> None:
     upstream = ScriptedUpstream(in_turn(*run.scene.attempts))
-    async with listening(upstream.handle) as url:
-        if run.side == "with":
+    link, has_gateway = None, run.side == "with"
+    async with AsyncExitStack() as stack:  # from the upstream toward the client
+        url = await stack.enter_async_context(listening(upstream.handle))
+        if has_gateway:
             config = config_for("anthropic", f"[timeouts]\nidle = {_IDLE}", url=url)
-            async with gateway_at(config) as gateway_url:
-                run.seen = await ask(gateway_url, _QUESTION, _PATIENCE)
-        else:
-            run.seen = await ask(url, _QUESTION, _PATIENCE_ALONE)
+            url = await stack.enter_async_context(gateway_at(config))
+        if mishap := run.scene.link:
+            link = FaultyLink(partial(dial, url), lambda: mishap)
+            url = await stack.enter_async_context(listening(link.handle))
+        if link and has_gateway:
+            url = await stack.enter_async_context(gateway_at(_near_end(url)))
+        patience = _PATIENCE if has_gateway else _PATIENCE_ALONE
+        run.seen = await ask(url, _QUESTION, patience)
     run.requests = len(upstream.requests)
+    run.cuts = len(link.deaths) if link else 0
+
+
+def _near_end(far_url: str) -> Config:
+    far_end = Upstream("streamkeel", far_url)
+    return Config(Settings(upstreams={"relay": far_end}), {})
 
 
 def _account(run: _SceneRun) -> tuple[str, list[str]]:
@@ -125,6 +144,8 @@ def _account(run: _SceneRun) -> tuple[str, list[str]]:
     else:
         whole, got = _text_received(text)
     if _keeps_the_contract(run):
+        if whole and run.cuts:
+            return "WHOLE", [f"{got}, in {run.requests} attempt, over {run.cuts} cuts"]
         if whole:
             return "WHOLE", [f"{got}, in {run.requests} attempts"]
         if notice:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from streamkeel.lab.faults import Fault, broken, paced
+from streamkeel.lab.faulty_link import Mishap
 from streamkeel.lab.frames import Call, ScriptedItem, Think, frames
 from streamkeel.lab.model import rest_of, words_of
 from streamkeel.lab.slow_model import Link, SlowModel
@@ -77,6 +78,7 @@ class Scene:
     title: str
     attempts: Sequence[Play | Script]  # the last one repeats
     call: Call | None = None  # what the client should get, if not ANSWER
+    link: Mishap | None = None  # each connection's fate; a relay pair spans this link
 
 
 _ANSWERS = ScriptedAttempt()
@@ -93,6 +95,12 @@ SCENES = [
         "A tool call takes longer to write than any connection lasts",
         [Link(SlowModel(call=LONG_CALL, call_seconds=_LONG_WORK), _LINK_LIFE)],
         LONG_CALL,
+    ),
+    Scene(
+        "A relay pair spans a link that is cut again and again",
+        [SlowModel(_LONG_WORK, call=LONG_CALL, call_seconds=_LONG_WORK)],
+        LONG_CALL,
+        Mishap(seconds=_LINK_LIFE),
     ),
     Scene(
         "The upstream falls silent",

@@ -12,6 +12,7 @@ import trio
 from streamkeel.config.settings import SettingsError
 from streamkeel.core.failure import Json
 from streamkeel.lab import client
+from streamkeel.net.dialing import dial_tcp
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.routing.config import Config
 from streamkeel.server.gateway import Gateway
@@ -78,10 +79,14 @@ async def gateway_at(config: Config, port: int = 0) -> AsyncIterator[str]:
         await gateway.upstreams.close_idle()
 
 
+async def dial(url: str) -> socket.socket:
+    return await dial_tcp("127.0.0.1", urlsplit(url).port or 80)
+
+
 async def ask(url: str, body: Json, patience: float) -> client.Seen:
     """What the client saw until the reply ended, or `patience` seconds had passed."""
     seen = client.Seen(end_time=patience)
     with trio.move_on_after(patience):
-        sock = socket.create_connection(("127.0.0.1", urlsplit(url).port or 80))
+        sock = await dial(url)
         await client.exchange(sock, client.request_bytes(body), seen)
     return seen

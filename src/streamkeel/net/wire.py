@@ -84,7 +84,7 @@ class Wire:
 
     def end_output(self) -> None:
         """The peer reads the end of the stream. What it still sends is unreadable."""
-        if isinstance(self.socket, ssl.SSLSocket):
+        if isinstance(self.socket, ssl.SSLSocket) and self.socket.fileno() >= 0:
             with suppress(ssl.SSLError):  # we do not wait for its own notice
                 self.socket.unwrap()
         self.socket.shutdown(socket.SHUT_WR)

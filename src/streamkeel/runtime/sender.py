@@ -13,6 +13,7 @@ from streamkeel.observe.trace import Trace
 from streamkeel.runtime.outbox import Outbox, Tape
 
 HEAD_SECONDS = 15
+_ANY_CLIENT_WAITS = 55  # seconds for a head
 
 
 class Flow(Enum):
@@ -61,7 +62,7 @@ class Sender:
             if self._nudges >= client.last_nudge:
                 self.flow = Flow.HOLDING_ALL
         elif turn.schedule.target.dialect.is_gateway:  # it says when the head is due
-            self.head_due = now + client.nudged_head_seconds
+            self.head_due = now + max(client.nudged_head_seconds, _ANY_CLIENT_WAITS)
 
     def pass_on(self, now: float) -> None:
         if self.flow in _FLOWING:

@@ -1,0 +1,174 @@
+"""What a relay pair costs, with real processes and TLS on loopback.
+
+python -m tools.relay [faults] [memory] [cpu]
+
+It takes about three minutes. A row that misses its limit gives exit status 1.
+"""
+
+import itertools
+import statistics
+import sys
+import time
+from contextlib import contextmanager
+
+import trio
+
+from rig.children import free_port, raise_descriptor_limit, scratch_home
+from rig.processes import connect, serve, upstream
+from rig.relay import paired, real_pair
+from streamkeel.lab import client
+from streamkeel.lab.faults import paced
+from streamkeel.lab.faulty_link import Mishap
+from streamkeel.lab.frames import frames
+from streamkeel.lab.rig import settings_for
+from streamkeel.lab.upstream import Play
+
+NO_LEDGER = "[ledger]\nenabled = false\n"
+STREAMS = 2000
+GRACE = 20
+LIMIT_MB = 64
+# Name: (events, seconds between them, requests at once, rounds)
+LOADS = {"burst": (5000, 0, 1, 20), "paced": (200, 0.02, 20, 1), "tiny": (1, 0, 1, 500)}
+
+
+def says(words, every):
+    play = Play(paced(frames("gemini", words), every))
+    return lambda request: play
+
+
+def numbered(count, width=8):
+    return [f"{number:{width}}" for number in range(count)]
+
+
+async def ask(url, count=1):
+    found = [client.Seen() for _ in range(count)]
+    request = client.request_bytes(client.question())
+    async with trio.open_nursery() as nursery:
+        for seen in found:
+            nursery.start_soon(client.exchange, connect(url), request, seen)
+            await trio.sleep(0.004 * (count > 100))
+    return found
+
+
+def longest_pauses(kind, trials):
+    """In a stream of an event every 5 ms, whose link dies once."""
+    words = numbered(200)
+    mishaps = itertools.cycle([Mishap(kind, seconds=0.5), Mishap()]).__next__
+    pauses = []
+    with (
+        scratch_home() as scratch,
+        upstream(says(words, 0.005)) as provider,
+        real_pair(scratch, settings_for(provider.url), mishaps) as ends,
+    ):
+        for _ in range(trials):
+            [seen] = trio.run(ask, ends.near.url)
+            assert seen.text == "".join(words)
+            times = [at for at, data in seen.chunks if b"keepalive" not in data]
+            pauses.append(max(b - a for a, b in itertools.pairwise(times)))
+    assert len(provider.requests) == len(ends.link.deaths) == trials
+    return pauses
+
+
+def faults():
+    for kind, trials, limit in (("cut", 20, 0.1), ("silence", 3, 8)):
+        pauses = longest_pauses(kind, trials)
+        middle, worst = statistics.median(pauses) * 1000, max(pauses) * 1000
+        figure = f"median {middle:.0f} ms, worst {worst:.0f} ms of {trials}"
+        yield f"longest pause at a {kind}", figure, max(pauses) < limit
+
+
+@contextmanager
+def far_end(scratch, provider, more=""):
+    """The far end, and a function that starts a near end for it."""
+    settings = settings_for(provider.url, more=NO_LEDGER + more)
+    far_settings, near_settings = paired(scratch / "far", settings, free_port())
+    with serve(scratch / "far", far_settings) as far:
+        yield far, lambda name: serve(scratch / name, near_settings + NO_LEDGER)
+
+
+def held_mb(far):
+    lines = far.get("/metrics").body.decode().splitlines()
+    [line] = [line for line in lines if line.startswith("streamkeel_buffered_bytes ")]
+    return float(line.split()[1]) / 2**20
+
+
+def memory():
+    """Three near ends, of which one is killed when all its streams are under way."""
+    words = numbered(10, width=1000)
+    more = f"[relay]\ngrace = {GRACE}\n[limits]\nbuffered_mb = {LIMIT_MB}\n"
+    samples, results = [], []
+
+    async def stream_through(near):
+        results.extend(await ask(near.url, STREAMS // 3 + 1))
+
+    async def run(far, nears):
+        async with trio.open_nursery() as nursery:
+            for near in nears:
+                nursery.start_soon(stream_through, near)
+            while len(provider.requests) < STREAMS:
+                await trio.sleep(0.2)
+            await trio.sleep(5)
+            nears[0].process.kill()
+            while len(nursery.child_tasks):
+                samples.append(await trio.to_thread.run_sync(held_mb, far))
+                await trio.sleep(1)
+
+    with (
+        scratch_home() as scratch,
+        upstream(says(words, 2)) as provider,
+        far_end(scratch, provider, more) as (far, near_end),
+    ):
+        before = far.resident_kb() / 1024
+        with near_end("a") as a, near_end("b") as b, near_end("c") as c:
+            trio.run(run, far, [a, b, c])
+        time.sleep(GRACE + 20)
+        held, after = held_mb(far), far.resident_kb() / 1024
+        peak = far.peak_kb() / 1024
+    whole = sum(seen.text == "".join(words) for seen in results)
+    wanted = 2 * (STREAMS // 3 + 1)
+    yield "whole at the other two", f"{whole} of {wanted}", whole == wanted
+    yield "held at most", f"{max(samples):.1f} MB", max(samples) <= LIMIT_MB
+    yield "held after the grace", f"{held:.1f} MB", held == 0
+    figure = f"{before:.0f} MB before, {peak:.0f} at most, {after:.0f} after"
+    yield "resident", figure, after < peak
+
+
+def cpu_for(url, servers, at_once, rounds):
+    before = sum(server.cpu_seconds() for server in servers)
+    for _ in range(rounds):
+        assert {seen.stop_reason for seen in trio.run(ask, url, at_once)} == {
+            "end_turn"
+        }
+    return sum(server.cpu_seconds() for server in servers) - before
+
+
+def cpu():
+    """Both ends together, against the far end alone."""
+    for name, (events, every, at_once, rounds) in LOADS.items():
+        script = says(numbered(events), every)
+        with (
+            scratch_home() as scratch,
+            upstream(script, remember=False) as provider,
+            far_end(scratch, provider) as (far, near_end),
+            near_end("a") as near,
+        ):
+            cpu_for(near.url, [], at_once, 1)
+            alone = cpu_for(far.url, [far], at_once, rounds)
+            both = cpu_for(near.url, [near, far], at_once, rounds)
+        each = both / (at_once * rounds) * 1000
+        yield f"CPU, {name}", f"{both / alone:.2f} times; {each:.1f} ms a reply", True
+
+
+def main():
+    raise_descriptor_limit()
+    parts = {"faults": faults, "memory": memory, "cpu": cpu}
+    failed = False
+    for name in sys.argv[1:] or parts:
+        for what, figure, is_good in parts[name]():
+            print(f"{'ok' if is_good else 'FAIL':5}{what:28}{figure}", flush=True)
+            failed |= not is_good
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
