@@ -20,15 +20,14 @@ from streamkeel.core.prompt import (
     ToolChoice,
     ToolMode,
 )
-from streamkeel.protocols.anthropic.shapes import checked
+from streamkeel.protocols.estimate import estimate_tokens
 from streamkeel.protocols.json_body import decode
-from streamkeel.protocols.responses.estimate import estimate_tokens
+from streamkeel.protocols.parsing import NO_LIMIT, checked
 from streamkeel.protocols.responses.names import flat_name
 from streamkeel.protocols.responses.read_items import ItemReader, kind_of
 from streamkeel.protocols.responses.read_tools import ToolReader
 from streamkeel.protocols.responses.request_fields import ChosenTool, ResponseOptions
 
-NO_LIMIT = 128_000  # encoders lower it to the model's own
 _MODES = {"required": ToolMode.ANY, "none": ToolMode.NONE}
 _STORED = ("previous_response_id", "conversation", "prompt")
 _SDK = structs.replace(CHAT_CLIENT, pulse_seconds=math.inf)  # keepalives are events

@@ -16,8 +16,8 @@ from streamkeel.core.prompt import (
     ToolCall,
     ToolResult,
 )
-from streamkeel.protocols.anthropic.shapes import checked
 from streamkeel.protocols.json_body import decode
+from streamkeel.protocols.parsing import checked
 from streamkeel.protocols.responses import request_fields as fields
 from streamkeel.protocols.responses.names import flat_name
 from streamkeel.protocols.responses.read_parts import in_words, parts_of

@@ -4,9 +4,8 @@ import msgspec
 
 from streamkeel.core.failure import Json
 from streamkeel.core.prompt import Foreign, Media, Part, Text
-from streamkeel.protocols.anthropic.shapes import checked
-from streamkeel.protocols.openai.read_content import USUAL_IMAGE, file_of, media_of
-from streamkeel.protocols.openai.request_shapes import FileField
+from streamkeel.protocols.media import file_from, image_from
+from streamkeel.protocols.parsing import checked
 from streamkeel.protocols.responses import request_fields as fields
 
 
@@ -45,9 +44,8 @@ def _attachment(
     kind: str, given: fields.AttachedPart, where: str, extras: Json
 ) -> Part:
     if kind == "input_image" and given.image_url:
-        return media_of(given.image_url, USUAL_IMAGE, extras)
+        return image_from(given.image_url, extras)
     if source := given.file_data or given.file_url:
-        file = FileField(file_data=source, filename=given.filename)
-        return file_of(file, extras, where)
+        return file_from(source, given.filename, extras, where)
     problem = "it cannot read a `file_id`; send the data itself"
     return Media("application/octet-stream", untranslatable=problem, extras=extras)

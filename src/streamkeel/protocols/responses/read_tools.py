@@ -2,7 +2,7 @@
 
 from streamkeel.core.failure import Json
 from streamkeel.core.prompt import Tool, ToolKind
-from streamkeel.protocols.anthropic.shapes import checked
+from streamkeel.protocols.parsing import checked
 from streamkeel.protocols.responses import request_fields as fields
 from streamkeel.protocols.responses.names import flat_name
 
