@@ -1,5 +1,6 @@
 """Background mode, on a provider that writes on whether or not anybody reads."""
 
+import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qs, urlsplit
 
@@ -195,3 +196,28 @@ async def test_a_reattachment_that_gets_no_answer_is_tried_again(autojump_clock)
     seen, rig = await asked(Jobs([IN_TEXT, Play(status=None, ending="stall")]))
     assert is_whole(seen)
     assert paths(rig) == ["/responses", JOB, JOB]
+
+
+async def test_events_with_no_number_are_never_asked_for_again(autojump_clock):
+    """There is no cursor past them, so they would come twice."""
+    frames = [
+        re.sub(rb',"sequence_number":\d+', b"", frame) if b".delta" in frame else frame
+        for frame in FRAMES
+    ]
+    cut = Play(frames[:20], "reset")
+    seen, rig = await asked(Jobs([cut, goes_on_with(ANSWER)], frames=frames))
+    assert seen.text == ANSWER
+    assert paths(rig) == ["/responses", f"{JOB}/cancel", "/responses"]
+
+
+@pytest.mark.parametrize("nothing", [error(500), Play([]), Play([b": wait\n\n"])])
+async def test_a_reply_that_cannot_be_had_is_soon_given_up(nothing, autojump_clock):
+    def upstream(request):
+        if request.path != "/responses":
+            return nothing
+        return next(replies)(request)
+
+    replies = iter([Jobs([IN_TEXT]), goes_on_with(ANSWER)])
+    seen, rig = await asked(upstream)
+    assert seen.text == ANSWER
+    assert paths(rig).count(JOB) == 60 and trio.current_time() < 70

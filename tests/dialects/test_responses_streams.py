@@ -378,3 +378,68 @@ def test_a_message_that_comes_again_is_not_said_twice():
     sent = [{**event, "output_index": 0} for event in write.message(["So."], "")]
     events = decoded(map(write.frame, unlisted([*sent, sent[-1], *sent, {}])))
     assert gist(events) == ("So.", [])
+
+
+def test_deltas_need_no_numbers():
+    """Codex asks its server to leave them out."""
+    frames = [
+        write.frame(event) if event["type"].endswith(".delta") else numbered
+        for event, numbered in zip(
+            unlisted(WHOLE), write.numbered(unlisted(WHOLE)), strict=True
+        )
+    ]
+    events = decoded(frames)
+    assert (gist(events), events[-1].stop) == ((ANSWER, CALLS), Stop.CALL)
+
+
+@pytest.mark.parametrize("layout", [(), ("output_index",), ("item_id",)])
+def test_one_misplaced_event_never_doubles_or_swaps_messages(layout):
+    items = [
+        write.message(["Row ", "row."], "m1"),
+        write.message(["Row ", "on."], "m2"),
+    ]
+    whole = [
+        {k: v for k, v in event.items() if k not in layout}
+        for event in write.reply(items, USAGE)
+    ]
+    frames, streams = write.numbered(whole), []
+    for at in range(1, len(whole) - 1):
+        before, after = frames[:at], frames[at + 1 :]
+        streams.append([frames[0], frames[at], *before[1:], *after])
+        if ".added" not in whole[at]["type"]:
+            [strayed] = write.numbered([{**whole[at], "output_index": 7}], at)
+            streams.append([*before, strayed, *after])
+    for number, sent in enumerate(streams):
+        assert "Row row.Row on.".startswith(gist(decoded(sent))[0]), number
+
+
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize(
+    "begun",
+    [
+        list(write.message(["Half ", "of it."]))[:3],
+        list(write.custom_call("shell", ["rm -r a", "/b"]))[:2],
+        list(write.function_call("read", ['{"path":"a"}']))[:1],
+    ],
+    ids=["text", "custom call", "call"],
+)
+def test_an_early_completed_does_not_finish_an_open_item(begun, listed):
+    thinking = list(write.reasoning([], "e"))
+    output = [thinking[-1]["item"], begun[0]["item"]] if listed else []
+    last = write.lifecycle("completed", "completed", output=output)
+    events = decoded(write.numbered([*thinking, *begun, last]))
+    assert gist(events)[1] == []
+    assert isinstance(events[-1], Failure)
+
+
+def test_a_custom_call_is_whole_only_once_it_is_stated_so():
+    begun = list(write.custom_call("shell", ["rm -r a", "/b"]))[:2]
+    events = decoded(write.numbered([*begun, write.event("completed")]))
+    assert gist(events)[1] == []
+    assert events[-1].cause is Cause.BAD_CALL
+
+
+def test_a_last_message_that_is_incomplete_is_no_finished_answer():
+    *events, done = write.message(["Half"])
+    done["item"]["status"] = "incomplete"
+    assert decoded(reply([*events, done]).steps)[-1].cause is Cause.EOF

@@ -73,7 +73,7 @@ def _of_stream(seen: Seen) -> Iterator[str]:
     response = events[-1]["response"]
     if events[-1]["type"] != f"response.{response['status']}":
         yield "the ending does not name the response's status"
-    if response["id"] != events[0]["response"]["id"]:
+    if response["id"] != events[0]["response"]["id"] and not response.get("store"):
         yield "the response changed its id"
     yield from _of_items(events, response["output"])
     yield from _of_response(response)

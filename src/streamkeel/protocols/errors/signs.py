@@ -169,9 +169,10 @@ WORDINGS = [
     ),
     Sign(
         Cause.SIGNATURE,
-        (400, 404),
-        r"provided without its required .{0,20}item|encrypted.content.{0,60}"
-        r"(could not be|not issued)|Items are not persisted when",
+        (400, 404, 422),
+        r"provided without its required .{0,20}item|Items are not persisted when"
+        r"|encrypted.content.{0,200}(could not be|not issued)"
+        r"|not decrypt the provided encrypted_content",
     ),
     Sign(Cause.FLAGGED, (400, 403, 422, 451), _FLAGGED),
     Sign(Cause.BILLING, (400, 403, 429), _NO_MONEY),

@@ -82,6 +82,10 @@ class Assembler(FrameDecoder):
         self._hold(_BYTES_PER_ITEM)
         self._hold_whole(output, as_json(item))
         self._check_text_so_far()
+        if self._unsigned:
+            output.reasoning_id = self._unsigned.id
+        elif self._roster.latest:
+            output.reasoning_id = self._roster.latest.reasoning_id
         self._sign(output)
         self._roster.enter(output, index)
         self._undoubted.append(output)
@@ -139,7 +143,7 @@ class Assembler(FrameDecoder):
         is_look_up = output.kind in _LOOK_UPS
         is_call = output.kind.endswith("_call") and not is_look_up
         self._has_called |= is_call
-        sealed = Sealed({"item": output.item}, is_look_up, is_call)
+        sealed = Sealed(output.extras, is_look_up, is_call)
         if is_built_in_call(output.item):
             self._built_in_calls.append(sealed)
             self._begin_call()
@@ -186,7 +190,7 @@ class Assembler(FrameDecoder):
         if self._expected.one_call and self._has_called:
             return
         if self._has_clients_tools:
-            call = structs.replace(call, extras={"item": output.item})
+            call = structs.replace(call, extras=output.extras)
             if their_id and is_id_new:
                 call.id = their_id
         self._has_called = True
@@ -202,6 +206,7 @@ class Assembler(FrameDecoder):
                     continue  # it has lost its place before what it led to
                 output = self._begin(item, None)
             if not output.is_done:
+                output.is_stated |= item.get("status") != "in_progress"
                 self._end(output, item)
         stated = "".join(map(text_of, final))
         if stated:
@@ -217,6 +222,7 @@ class Assembler(FrameDecoder):
         self._check_text_so_far()
         self._sign(None)
         if stop is Stop.END:
+            self._check_nothing_is_open()
             while self._held:
                 self._deliver(self._held.popleft())
         else:
@@ -233,6 +239,16 @@ class Assembler(FrameDecoder):
             problem = "it made no call, though tool_choice demands one"
             raise Failure(Cause.BAD_CALL, problem)
         return stop
+
+    def _check_nothing_is_open(self) -> None:
+        """A proxy may say `completed` when its own upstream breaks off."""
+        ends_items = any(output.is_stated for output in self._roster.outputs)
+        if any(c.may_be_unfinished(server_ends_items=ends_items) for c in self._held):
+            raise Failure(Cause.BAD_CALL)
+        last = self._roster.latest
+        if isinstance(last, MessageOutput):
+            if last.is_cut or (ends_items and not last.is_stated):
+                raise Failure(Cause.EOF)
 
     def _deliver_all_but_the_cut_call(self) -> None:
         """An empty call is whole if the reply went on, and its tool needs nothing."""

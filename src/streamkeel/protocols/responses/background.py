@@ -8,13 +8,14 @@ from msgspec import Struct
 from streamkeel.core.failure import Cause, Failure, Headers
 from streamkeel.core.tether import Hold, Sequel, Tether
 from streamkeel.protocols import sse
-from streamkeel.protocols.responses.shapes import ENDINGS
+from streamkeel.protocols.responses.shapes import ENDINGS, KEEPALIVES
 from streamkeel.protocols.surrogates import with_stand_ins
 
 _USABLE_ID = re.compile(r"[\w=+-]{1,2000}", re.ASCII)  # it becomes a part of a path
 _PASSING_STATUSES = (408, 409, 429)
 _SILENT_SECONDS = 60  # a model may think for longer, but to ask again costs nothing
 _MOST_WASTED = 3  # connections in a row that bring only repeats or garbage
+_MOST_FRUITLESS = 60  # answers in a row that bring no event; it asks once a second
 
 
 class _Job(Struct):
@@ -49,6 +50,8 @@ class BackgroundTether(Tether):
         self._is_spoiled = False  # this connection brought something that is no frame
         self._has_wasted = False  # it has, since the last new event
         self._wasted = 0
+        self._fruitless = 0
+        self._has_cursor = False  # `_last` stands for all that was given
 
     def answered(self, status: int, headers: Headers) -> Hold:
         if self.head is None:
@@ -57,6 +60,7 @@ class BackgroundTether(Tether):
             self.head = status, headers
             self.is_loose = _is_document(headers)
             return Hold.ATTACHED
+        self._fruitless += 1
         if status == 200 and not _is_document(headers):
             return Hold.ATTACHED
         if status >= 500 or status in _PASSING_STATUSES:
@@ -82,7 +86,8 @@ class BackgroundTether(Tether):
 
     def rejoin(self) -> Sequel | None:
         self._wasted += self._has_wasted
-        if self._id is None or self._wasted >= _MOST_WASTED:
+        is_futile = self._wasted >= _MOST_WASTED or self._fruitless >= _MOST_FRUITLESS
+        if is_futile or not self._has_cursor:
             return None
         self._finder = sse.FrameFinder()
         self._is_spoiled = self._has_wasted = False
@@ -107,7 +112,10 @@ class BackgroundTether(Tether):
             if number <= self._last:
                 self._has_wasted = True
                 return
-            self._last, self._wasted, self._has_wasted = number, 0, False
+            self._last, self._has_cursor = number, True
+            self._wasted, self._has_wasted, self._fruitless = 0, False, 0
+        elif heading.type not in KEEPALIVES:
+            self._has_cursor = False
         self.is_whole = str(heading.type) in ENDINGS
         self._frames.append(b"data:%b\n\n" % data.replace(b"\n", b"\ndata:"))
 

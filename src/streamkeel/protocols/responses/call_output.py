@@ -60,6 +60,14 @@ class CallOutput(OutputItem):
             return as_json({"input": text})
         return text
 
+    def may_be_unfinished(self, *, server_ends_items: bool) -> bool:
+        """In a response that claims to be complete. Only JSON shows its own end."""
+        if self.is_stated:
+            return False
+        if self._is_custom:
+            return True
+        return server_ends_items and as_object(self.arguments or "{}") == "{}"
+
     def _has_ended_whole(self) -> bool:
         """Beyond doubt. A call with no input may be one that the limit cut."""
         if self.is_cut or self.in_doubt or not self.name:

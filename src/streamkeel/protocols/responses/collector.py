@@ -127,10 +127,13 @@ class ResponseCollector:
         if isinstance(block, WholeCall):
             item = output_items.call_item(block, self._tools.get(block.name))
         elif isinstance(block, Searched):
-            item = output_items.search_item(block)
+            return self._with_id(output_items.search_item(block))
         else:
             item = block.extras["item"]
             item = {**item, "type": str(item.get("type"))}
+        reasoning_id = block.extras.get("reasoning_id")
+        if reasoning_id and reasoning_id not in self._ids:  # a resume left it out
+            item["id"] = None  # or the upstream would ask for that reasoning
         return self._with_id(item)
 
     def _with_id(self, item: Json) -> Json:
@@ -143,8 +146,10 @@ class ResponseCollector:
         return {**item, "id": item_id}
 
     def _final(self, ending: Json, usage: Usage) -> Json:
-        """It keeps the name that it began under, whichever attempt ended it."""
+        """It keeps the id that it began under, unless it is stored under another."""
         began = self._response
         same = {name: began[name] for name in ("id", "object", "model", "created_at")}
+        if ending.get("store") is True and ending.get("id"):
+            same["id"] = ending["id"]  # `previous_response_id` must find all of it
         gathered = {"output": self._output, "usage": endings.counts(usage)}
         return {**began, **ending, **same, **gathered}

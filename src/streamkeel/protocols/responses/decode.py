@@ -20,6 +20,7 @@ from streamkeel.protocols.responses.assembly import Assembler
 from streamkeel.protocols.responses.outputs import MessageOutput, OutputItem
 from streamkeel.protocols.responses.shapes import (
     ENDINGS,
+    KEEPALIVES,
     AnyItem,
     ResponseState,
     StreamEvent,
@@ -40,7 +41,8 @@ _DELTAS = {f"response.{kind}.delta": kind for kind in _HOLDERS}
 _WHOLES = {f"response.{kind}.done": kind for kind in _HOLDERS}
 _BEGINNINGS = ("response.created", "response.queued", "response.in_progress")
 _NO_NEWS = (
-    *("response.content_part.added", "response.content_part.done", "keepalive", "ping"),
+    *KEEPALIVES,
+    *("response.content_part.added", "response.content_part.done"),
     *("response.reasoning_summary_part.added", "response.reasoning_summary_part.done"),
 )
 _read = msgspec.json.Decoder(Json).decode
@@ -53,15 +55,18 @@ class Numbering:
         self.was_broken = False
         self._last: int | None = None
         self._counts = False  # some servers give every event the same number
+        self._unnumbered = 0  # events since the last; each may have used up a number
 
     def is_in_step(self, number: object) -> bool:
         if not isinstance(number, int):
+            self._unnumbered += 1
             return True
         last, self._last = self._last, number
+        unnumbered, self._unnumbered = self._unnumbered, 0
         if last is None:
             return True
         self._counts |= number != last
-        if self._counts and number != last + 1:
+        if self._counts and not last < number <= last + 1 + unnumbered:
             self.was_broken = True
             return False
         return True
@@ -104,6 +109,8 @@ class ResponsesDecoder(Assembler):
             raise
         if frame.get("error") or frame.get("type") in ("error", "response.error"):
             raise classify(None, data)
+        if frame.get("type") in KEEPALIVES and "sequence_number" not in frame:
+            return
         self._in_step = self._numbering.is_in_step(frame.get("sequence_number"))
         if not self._in_step:
             self._doubt_open_items()
@@ -139,22 +146,26 @@ class ResponsesDecoder(Assembler):
     def _delta(self, kind: str, event: StreamEvent) -> None:
         if event.delta is None:
             raise Failure(Cause.MALFORMED)
-        output = self._holder(kind, event)
+        output = self._holder(kind, event, is_whole=False)
         if not output.is_done:
+            output.is_stated = False
             self._add_piece(output, kind, event)
         elif self._in_step and event.delta and output.kind != "reasoning":
             raise Failure(Cause.MALFORMED)  # so the item was not whole
 
     def _whole_part(self, kind: str, event: StreamEvent) -> None:
-        output = self._holder(kind, event)
+        output = self._holder(kind, event, is_whole=True)
         if not output.is_done:
+            output.is_stated = True
             self._hold_whole(output, event.whole_text)
             self._tell(output, output.end_part(kind, event))
 
-    def _holder(self, kind: str, event: StreamEvent) -> OutputItem:
+    def _holder(self, kind: str, event: StreamEvent, *, is_whole: bool) -> OutputItem:
         holder, index = _HOLDERS[kind], event.output_index
         output = self._roster.find(holder, index, event.item_id)
         if output is None:
+            if is_whole:
+                self._check_turn_of(holder)
             output = self._begin({"type": holder, "id": event.item_id}, index)
             if not self._in_step:
                 output.doubt()
@@ -167,11 +178,20 @@ class ResponsesDecoder(Assembler):
         msgspec.convert(item, AnyItem)
         output = self._roster.stated(item, index, begins=not is_done)
         if output is None:
+            if is_done:
+                self._check_turn_of(item["type"])
             output = self._begin(item, index)
         elif not (is_done or output.is_done):
             output.introduce(item)
         if is_done and not output.is_done:
+            output.is_stated = True
             self._end(output, item)
+
+    def _check_turn_of(self, kind: str) -> None:
+        """A message that comes whole and unannounced may be early, or an echo."""
+        is_one_open = self._message is not None and not self._message.is_stated
+        if kind == "message" and (is_one_open or not self._in_step):
+            raise Failure(Cause.MALFORMED)
 
     def _pass_on(self, name: str, frame: Json) -> None:
         output = self._roster.at(msgspec.convert(frame, UnknownEvent).output_index)

@@ -11,7 +11,7 @@ from streamkeel.protocols.translation import openai_terms, plain, tuning
 from streamkeel.protocols.translation.conversation import Conversation, Declaration
 
 PATH = "/responses"
-_LEAST_LIMIT = 16  # a lower one is rejected
+LEAST_LIMIT = 16  # a lower one is rejected
 _ANY_JSON = {"text": {"format": {"type": "json_object"}}}
 
 
@@ -29,7 +29,7 @@ def request(ask: Ask) -> Outbound:
     }
     limit = openai_terms.output_limit(ask, conversation.changes)
     if limit is not None:
-        limit = body["max_output_tokens"] = max(limit, _LEAST_LIMIT)
+        limit = body["max_output_tokens"] = max(limit, LEAST_LIMIT)
     expected = openai_terms.expected(ask, conversation)
     if search := conversation.search:
         expected = structs.replace(

@@ -21,25 +21,25 @@ from streamkeel.core.prompt import (
     ToolCall,
     ToolResult,
 )
+from streamkeel.protocols.responses.encode import LEAST_LIMIT
 from streamkeel.protocols.responses.output_items import is_our_id
 from streamkeel.protocols.responses.parse import items_of
 from streamkeel.protocols.responses.read_items import count_leading, kind_of
 from streamkeel.protocols.responses.read_parts import in_words
 
 _LONGEST_CALL_ID = 64
-_LEAST_LIMIT = 16  # a lower one is refused
 
 
 def body_of(ask: Ask) -> Json:
     given = ask.prompt.extras
     items = items_of(given)
-    items = items[: count_leading(items)] + _history(ask.messages)
+    items = items[: count_leading(items)] + _history(ask)
     body = {**given, "model": ask.target.model, "stream": True}
     if items:
         body["input"] = list(map(_without_our_marks, items))
     if given.get("max_output_tokens"):
         limit = min(ask.max_tokens, ask.target.facts.max_output or ask.max_tokens)
-        body["max_output_tokens"] = max(limit, _LEAST_LIMIT)
+        body["max_output_tokens"] = max(limit, LEAST_LIMIT)
     if ask.effort:
         _lower_effort(body, ask.effort)
     return body
@@ -54,43 +54,63 @@ def _sets_effort(item: Json) -> bool:
     return kind_of(item) == "configuration_update" and bool(item.get("reasoning"))
 
 
-def _history(messages: list[Message]) -> list[Json]:
+def _history(ask: Ask) -> list[Json]:
     items: list[Json] = []
-    call_kinds: dict[str, str] = {}  # by id, as an output must be of its call's kind
-    for message in messages:
-        for part in message.parts:
-            if isinstance(part, ToolCall):
-                call_kinds[part.id] = part.extras["item"]["type"]
-        if not message.edited:
-            items += message.extras["items"]
-        elif _has_lost_reasoning(message):
-            # By its id, the upstream would find that an item lacks its reasoning.
-            items += map(_without_id, _rewritten(message, call_kinds))
-        else:
-            items += _rewritten(message, call_kinds)
+    calls = _calls_in(ask.messages)
+    for message in ask.messages:
+        kept = message.extras.get("items", [])
+        if message.edited:
+            kept = list(_rewritten(message, calls))
+        if message.role is Role.MODEL and (message.edited or not ask.old_thinking):
+            kept = _without_broken_links(kept, message, all_lost=not ask.old_thinking)
+        items += kept
     return items
 
 
-def _has_lost_reasoning(message: Message) -> bool:
-    given = message.extras.get("items", ())
-    had = sum(kind_of(item) == "reasoning" for item in given)
-    return had > sum(isinstance(part, Thought) for part in message.parts)
+def _calls_in(messages: list[Message]) -> dict[str, Json]:
+    """Their items, by their repaired ids. Only a repeated id needs that repair here."""
+    calls: dict[str, Json] = {}
+    used: set[str] = set()
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, ToolCall):
+            item = part.extras["item"]
+            if item["call_id"] in used or not item["call_id"]:
+                item = {**item, "call_id": part.id}
+            used.add(item["call_id"])
+            calls[part.id] = item
+    return calls
 
 
-def _without_id(item: Json) -> Json:
-    if kind_of(item) not in ("message", "function_call", "custom_tool_call"):
-        return item
+def _without_broken_links(
+    kept: list[Json], reply: Message, *, all_lost: bool
+) -> list[Json]:
+    """By their ids, OpenAI takes reasoning and what it led to only together."""
+    kept_objects = set(map(id, kept))
+    orphans = set()
+    is_lost = all_lost  # the latest reasoning
+    for item in reply.extras.get("items", ()):
+        if kind_of(item) == "reasoning":
+            is_lost = id(item) not in kept_objects
+        elif is_lost and item.get("id"):
+            orphans.add(item["id"])
+    return [_unlinked(item) if item.get("id") in orphans else item for item in kept]
+
+
+def _unlinked(item: Json) -> Json:
+    """The use of a provider's own tool is nothing without its id, so it is told."""
+    if kind_of(item).endswith("_call") and "call_id" not in item:
+        return _message([Text(in_words(item))], Role.MODEL)
     return {name: value for name, value in item.items() if name != "id"}
 
 
-def _rewritten(message: Message, call_kinds: dict[str, str]) -> Iterator[Json]:
+def _rewritten(message: Message, calls: dict[str, Json]) -> Iterator[Json]:
     for _, group in groupby(message.parts, _home):
         parts = list(group)
         first = parts[0]
         if isinstance(first, ToolResult):
-            yield _output(first, call_kinds[first.call_id])
+            yield _output(first, calls[first.call_id])
         elif isinstance(first, ToolCall):
-            yield {**first.extras["item"], "call_id": first.id}
+            yield calls[first.id]
         elif _is_item(first):
             yield first.extras["item"]
         else:
@@ -124,25 +144,24 @@ def _content(part: Part, *, by_model: bool) -> Json:
     return {"type": kind, **given, "text": part.text}
 
 
-def _output(result: ToolResult, call_kind: str) -> Json:
-    given = result.extras.get("item")
+def _output(result: ToolResult, call: Json) -> Json:
+    """It must be of its call's kind."""
+    given: Json = result.extras.get("item") or {}
     if given and not result.edited:
-        return {**given, "call_id": result.call_id}
-    if call_kind == "tool_search_call":
+        return {**given, "call_id": call["call_id"]}
+    if call["type"] == "tool_search_call":
         nothing = {"type": "tool_search_output", "execution": "client", "tools": []}
-        return {**nothing, **(given or {}), "call_id": result.call_id}
+        return {**nothing, **given, "call_id": call["call_id"]}
     output = [_content(part, by_model=False) for part in result.parts]
-    own = {"type": f"{call_kind}_output", **(given or {})}
-    return {**own, "call_id": result.call_id, "output": output}
+    own = {"type": f"{call['type']}_output", **given}
+    return {**own, "call_id": call["call_id"], "output": output}
 
 
 def _without_our_marks(given: Json) -> Json:
     """A copy, as the upstream wrote it or would have. It knows none of our ids."""
     item = dict(given)
     if is_our_id(item.get("id") or ""):
-        if item.get("type") == "web_search_call":  # it has no such search on file
-            return _message([Text(in_words(item))], Role.MODEL)
-        del item["id"]
+        item = _unlinked(item)
     if len(item.get("call_id") or "") > _LONGEST_CALL_ID:
         digest = hashlib.sha256(item["call_id"].encode()).hexdigest()
         item["call_id"] = f"call_{digest[:32]}"

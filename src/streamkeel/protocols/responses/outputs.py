@@ -29,11 +29,18 @@ class OutputItem:
         self.item = item  # as it was last stated
         self.kind = str(item.get("type"))
         self.is_done = False
+        self.reasoning_id: str | None = None  # of the reasoning that led to it
         self.size = 0  # of what is held for it
+        self.is_stated = False  # its latest event ended it, or one of its parts
 
     @property
     def id(self) -> str | None:
         return string_in(self.item, "id")
+
+    @property
+    def extras(self) -> Json:
+        """For a Responses client's writer."""
+        return {"item": self.item, "reasoning_id": self.reasoning_id}
 
     @property
     def is_cut(self) -> bool:

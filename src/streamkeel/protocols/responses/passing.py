@@ -12,6 +12,8 @@ from streamkeel.protocols.responses import native
 from streamkeel.protocols.responses.encode import PATH
 from streamkeel.protocols.translation import tuning
 
+# With it, Codex asks for deltas with no numbers, which we need to mend a stream.
+_FEWER_FIELDS = b"x-codex-exclude-stream-fields"
 _SAMPLING = ("temperature", "top_p")
 _TUNING = (*_SAMPLING, "reasoning", "max_output_tokens", "parallel_tool_calls")
 
@@ -27,7 +29,7 @@ def request(ask: Ask) -> Outbound:
         _fit_effort(ask, body)
     if is_renamed(ask):
         _leave_out_what_is_refused(ask, body)
-    headers = ask.prompt.headers
+    headers = [pair for pair in ask.prompt.headers if pair[0] != _FEWER_FIELDS]
     if not ask.target.provider.passes_credentials:
         headers = crossing.without_credentials(headers)
     return Outbound(PATH, body, headers, unlimited=_is_over_the_limit(ask, body))

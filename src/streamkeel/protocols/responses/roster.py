@@ -39,11 +39,14 @@ class Roster:
         return self._by_index.get(index)
 
     def find(
-        self, kind: str, index: int | None, item_id: str | None
+        self, kind: str, index: int | None, item_id: str | None, *, begins: bool = False
     ) -> OutputItem | None:
         """The item of this kind that an event names."""
         placed = self._known.get((kind, index))
         if placed is None:
+            named = self._known.get((kind, item_id or ""))
+            if named and not (begins or named.is_done):
+                return named  # only its index is wrong
             return self._without_index(kind, item_id)
         if item_id and placed.id != item_id:
             return self._known.get((kind, item_id), placed)
@@ -61,7 +64,7 @@ class Roster:
     ) -> OutputItem | None:
         """The item that this one states again, if it is not a new one."""
         item_id = string_in(item, "id")
-        found = self.find(str(item.get("type")), index, item_id)
+        found = self.find(str(item.get("type")), index, item_id, begins=begins)
         if found is None or _differ(found.item, item, "call_id"):
             return None
         if _share(found.item, item, "call_id") or _share(found.item, item, "id"):

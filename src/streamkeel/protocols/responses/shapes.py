@@ -14,7 +14,7 @@ ENDINGS = {
     "response.failed": "failed",
     "response.cancelled": "cancelled",
 }
-
+KEEPALIVES = ("keepalive", "ping")
 
 # A client may get it as the name of a frame.
 TypeName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:-]+\Z")]
