@@ -20,7 +20,9 @@ async def test_long_thinking_and_a_large_write_cost_one_request(tmp_path, dialec
     claude = Claude(VERSIONS[-1], tmp_path)
     path = claude.folder / "large.txt"
     call = Call("Write", {"file_path": str(path), "content": FILE})
-    model = SlowModel(4, "I will write it.", call=call, call_seconds=3)
+    model = SlowModel(
+        4, "I will write it.", call=call, call_seconds=3, heeds_effort=False
+    )
     with upstream(model) as provider:
         settings = settings_for(provider.url, dialect)
         with real_pair(tmp_path, settings, lambda: Mishap(seconds=1)) as ends:
