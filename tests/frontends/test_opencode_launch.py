@@ -119,3 +119,15 @@ def test_it_is_not_started_to_go_past_the_gateway(started, arguments, more, caus
 @pytest.mark.parametrize("text", ["", "[]", "{", '{"provider": 1, "model": []}'])
 def test_a_file_that_is_no_settings_is_left_to_opencode(started, text):
     assert started(files={"project/opencode.json": text, "managed/opencode.json": text})
+
+
+def test_each_of_our_models_that_the_settings_name_is_offered(started):
+    own = {
+        "model": "streamkeel/usual",
+        "agent": {"plan": {"model": "streamkeel/wise"}, "build": {}},
+        "command": {"fix": {"model": "streamkeel/quick"}},
+    }
+    settings = started("-m", "streamkeel/now", **{CONTENT: json.dumps(own)})
+
+    offered = settings["provider"]["streamkeel"]["models"]
+    assert offered.keys() == {"now", "usual", "wise", "quick"}

@@ -4,7 +4,7 @@ The providers whose protocols we speak are pointed at the gateway, and all other
 turned off. So no model that is chosen later in the session can lead past it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise, takewhile
 from pathlib import Path
 
@@ -93,13 +93,21 @@ def _pointed(provider: str, launch: Launch, doorway: Doorway) -> Json:
 def _our_provider(theirs: Json, chosen: str, doorway: Doorway) -> Json:
     """It has the gateway's own models, and any that the person asks it for."""
     names = list(doorway.models)
-    for model in (chosen, str(theirs.get("small_model"))):
+    for model in (chosen, *_models_named(theirs)):
         provider, _, name = model.partition("/")
         if provider == PROVIDER:
             names.append(name)
     described = _object(theirs, "provider", PROVIDER, "models")
     models = {name: _ANY_MODEL for name in names if name not in described}
     return {"models": models}
+
+
+def _models_named(theirs: Json) -> Iterator[str]:
+    for field in ("model", "small_model"):
+        yield str(theirs.get(field))
+    for section in ("agent", "command"):
+        for name in _object(theirs, section):
+            yield str(_object(theirs, section, name).get("model"))
 
 
 def _refuse_another_server(arguments: list[str]) -> None:
