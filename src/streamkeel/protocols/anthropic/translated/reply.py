@@ -68,7 +68,7 @@ class TranslatedDecoder:
             if isinstance(event, Signed):
                 restated.append(self._tagged(event))
             elif isinstance(event, WholeCall):
-                restated.append(self._call(event))
+                restated += self._call(event)
             elif isinstance(event, Sealed):
                 restated += self._unsealed(event)
             elif isinstance(event, Finished):
@@ -86,12 +86,14 @@ class TranslatedDecoder:
     def _clients_name(self, name: str) -> str:
         return self._outbound.tool_names.get(name, name)
 
-    def _call(self, call: WholeCall) -> WholeCall:
+    def _call(self, call: WholeCall) -> Iterator[WholeCall]:
+        if self._calls and self._outbound.expected.one_call:
+            return  # a server that copies the protocol may ignore that wish
         self._calls += 1
         call_id = call.id
         if not call_id.startswith(_CLAUDES_IDS):
             call_id = marks.call_id(self._ask.request_id, self._calls, None)
-        return WholeCall(call_id, self._clients_name(call.name), call.arguments)
+        yield WholeCall(call_id, self._clients_name(call.name), call.arguments)
 
     def _unsealed(self, sealed: Sealed) -> Iterator[Event]:
         block = gathered(sealed.extras["opening"], sealed.extras["deltas"])

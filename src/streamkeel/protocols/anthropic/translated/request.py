@@ -46,7 +46,9 @@ class TranslatedRequest:
         outbound.tool_names = conversation.tool_names
         outbound.unlimited = self.body["max_tokens"] > self._ask.max_tokens
         outbound.expected = Expected(
-            some_call=self._forces_in_words(), need_no_input=conversation.need_no_input
+            one_call=self._ask.prompt.choice.one_call,
+            some_call=self._forces_in_words(),
+            need_no_input=conversation.need_no_input,
         )
         outbound.simplified = sorted(self._changes)
         outbound.advice = conversation.advice

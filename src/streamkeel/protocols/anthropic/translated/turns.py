@@ -19,6 +19,14 @@ from streamkeel.protocols.translation.conversation import (
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _PDF = "application/pdf"
+# How the base64 of each type begins
+_OPENINGS = {
+    "/9j/": "image/jpeg",
+    "iVBORw0KGg": "image/png",
+    "R0lGOD": "image/gif",
+    "UklGR": "image/webp",
+    "JVBERi0": _PDF,
+}
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
 _LONGEST_TYPE = 64  # in an error
 
@@ -102,11 +110,21 @@ def _attachment(media: Media) -> Json:
         )
     if mime.startswith(_TEXT_TYPES):
         return _text_file(media)
+    data = "".join(media.data.split())  # many encoders break the lines
+    mime = _true_type(data) or mime
     kind = "document" if mime == _PDF else "image"
     if media.url:
         return {"type": kind, "source": {"type": "url", "url": media.url}}
-    source = {"type": "base64", "media_type": mime, "data": media.data}
+    source = {"type": "base64", "media_type": mime, "data": data}
     return {"type": kind, "source": source}
+
+
+def _true_type(data: str) -> str | None:
+    """OpenAI takes any image as "image/jpeg". Claude rejects one that is not."""
+    for opening, mime in _OPENINGS.items():
+        if data.startswith(opening):
+            return mime
+    return None
 
 
 def _text_file(media: Media) -> Json:
