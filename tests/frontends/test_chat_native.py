@@ -302,3 +302,49 @@ async def test_the_providers_price_and_reasoning_count_are_booked(
 
     [record] = rig.trace.records
     assert (record.usage.dollars, record.usage.reasoning) == (dollars, 2)
+
+
+async def test_a_label_on_each_delta_is_not_joined(autojump_clock):
+    labels = {"role": "assistant", "name": "MiniMax AI", "channel": "final"}
+    words = [openai_chunk({"content": word, **labels}) for word in "ABC"]
+    async with same_model(streams(*words, openai_chunk({}, "stop"))) as rig:
+        message = message_of(await chat(rig, stream=False))
+
+    assert message["name"] == "MiniMax AI" and "channel" not in message
+
+
+async def test_news_among_chunks_that_are_all_alike_is_kept(autojump_clock):
+    usual = openai_chunk({"content": "A"}, tier="low")
+    novel = openai_chunk({"content": "A", "novel": "n"}, tier="low")
+    last = openai_chunk({"content": "A"}, tier="high")
+    chunks = usual, usual, usual, novel, novel, usual, usual, last
+    async with same_model(streams(*chunks, openai_chunk({}, "stop"))) as rig:
+        seen = await chat(rig, stream=False)
+
+    message = message_of(seen)
+    assert (message["content"], message["novel"]) == ("A" * 8, "nn")
+    assert seen.json["tier"] == "high"
+
+
+async def test_our_own_document_goes_back_with_no_field_that_groq_refuses(
+    autojump_clock,
+):
+    async with same_model(says("Yes.")) as rig:
+        message = message_of(await chat(rig, stream=False))
+        await chat(rig, user("Hi."), message, user("?"))
+
+    assert sent(rig)["messages"][1] == {"role": "assistant", "content": "Yes."}
+
+
+@pytest.mark.parametrize("field", ["annotations", "novel"])
+async def test_another_providers_field_is_left_out_of_a_reply_once_it_is_refused(
+    autojump_clock, field
+):
+    reply = called("a", annotations=[{"n": 1}], name="me")
+    reply["tool_calls"][0]["novel"] = 1
+    refusal = error(400, f"messages.1.{field}: Extra inputs are not permitted")
+    async with same_model(refusal, says("Yes.")) as rig:
+        assert gist(await chat(rig, user("Hi."), reply, result("a"))).text == "Yes."
+
+    assert field not in json.dumps(sent(rig))
+    assert sent(rig)["messages"][1]["name"] == "me"

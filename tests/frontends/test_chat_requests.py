@@ -1,5 +1,6 @@
 """What each part of a Chat Completions request becomes, and what is refused."""
 
+import base64
 import copy
 import json
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import pytest
 from core.helpers import gateway
 from frontends.chatting import (
+    CALL,
     PATH,
     PNG,
     READ,
@@ -16,6 +18,7 @@ from frontends.chatting import (
     body,
     called,
     chat,
+    gist,
     result,
     sent,
     user,
@@ -26,6 +29,7 @@ from plays import says
 
 from streamkeel.config.settings import parse
 from streamkeel.lab.callers.chat import CHAT_CALLER
+from streamkeel.lab.frames import Call
 from streamkeel.lab.rig import at_once, open_rig
 from streamkeel.routing.config import Config
 
@@ -283,3 +287,48 @@ async def test_each_client_gets_the_model_list_that_it_can_use(autojump_clock):
         missing = await get(bearer, path="/v1/models/slow")
 
     assert (missing.status, missing.json["error"]["code"]) == (404, "model_not_found")
+
+
+@pytest.mark.parametrize("dialect", UPSTREAMS)
+async def test_the_old_form_gets_one_call_though_the_model_makes_two(
+    autojump_clock, dialect
+):
+    calls = CALL, Call("read", {"path": "b.txt"}, "call_2")
+    async with gateway(dialect, says(*calls)) as rig:
+        seen = await chat(rig, functions=[READ["function"]])
+
+    assert gist(seen).calls == [("read", CALL.arguments)]
+
+
+@pytest.mark.parametrize(
+    ("opening", "mime"),
+    [
+        (b"\x89PNG\r\n\x1a\n", "image/png"),
+        (b"GIF89a", "image/gif"),
+        (b"RIFF\xff\0\0\0WEBP", "image/webp"),
+        (b"\xff\xd8\xff\xe0", "image/jpeg"),
+        (b"%PDF-1.7", "application/pdf"),
+    ],
+)
+@pytest.mark.parametrize(
+    "heading", ["data:image/jpeg;base64,", "data:image/png;base64,"]
+)
+async def test_claude_is_told_an_images_true_type(
+    autojump_clock, heading, opening, mime
+):
+    data = opening + bytes(100)
+    url = heading + base64.encodebytes(data).decode()
+    async with gateway("anthropic", says("Yes.")) as rig:
+        await chat(rig, user([{"type": "image_url", "image_url": {"url": url}}]))
+
+    source = sent(rig)["messages"][0]["content"][0]["source"]
+    assert source["media_type"] == mime
+    assert base64.b64decode(source["data"], validate=True) == data
+
+
+async def test_arguments_that_can_never_fit_get_no_invitation_to_retry(autojump_clock):
+    arguments = json.dumps({"path": [0] * 5000})
+    history = [user("Hi."), *(called(name, arguments) for name in "abc"), user("?")]
+    more = "[limits]\nbuffered_mb = 1"
+    async with gateway("gemini", says("Yes."), more=more) as rig:
+        assert (await chat(rig, *history)).status == 413

@@ -7,9 +7,10 @@ import zlib
 
 import pytest
 from core.helpers import gateway, two_targets
-from frontends.chatting import CALL, READ, called, chat, result, sent, user
+from frontends.chatting import CALL, READ, UPSTREAMS, called, chat, result, sent, user
 from plays import error, says
 
+from streamkeel.core import marks
 from streamkeel.lab.callers.chat_contract import gathered
 from streamkeel.lab.frames import Call, Think
 from streamkeel.protocols.openai import keepsakes
@@ -132,7 +133,7 @@ def test_the_stored_forms_are_read_for_ever():
     call_id = f"toolu_skab_1-streamkeel1-{packed}"
     detail = {"type": "reasoning.encrypted", "data": f"streamkeel:1:thoughts:{packed}"}
 
-    assert keepsakes.bare_id(call_id) == "toolu_skab_1"
+    assert marks.bare_id(call_id) == "toolu_skab_1"
     assert keepsakes.in_id(call_id) == keepsakes.in_details([detail]) == thoughts
 
 
@@ -143,3 +144,19 @@ def test_thinking_that_repeats_itself_survives_but_nothing_unpacks_without_bound
 
     assert keepsakes.in_id(keepsakes.id_with("a", thoughts)) == thoughts
     assert keepsakes.in_id(f"a-streamkeel1-{packed}") == []
+
+
+@pytest.mark.parametrize("dialect", UPSTREAMS)
+async def test_it_stays_here_when_the_history_moves_to_another_protocol(
+    autojump_clock, dialect
+):
+    call_id = keepsakes.id_with("toolu_01A", [Keepsake(0, "Hm.", SIGNATURE)])
+    use = {"type": "tool_use", "id": call_id, "name": "read", "input": {}}
+    found = {"type": "tool_result", "tool_use_id": call_id, "content": "Its text."}
+    history = [user("Read."), {"role": "assistant", "content": [use]}, user([found])]
+    async with gateway(dialect, says("Done.")) as rig:
+        await rig.send({"model": "any", "max_tokens": 9, "messages": history})
+
+    request = json.dumps(sent(rig))
+    assert "Its text." in request and "earlier tool call" not in request
+    assert "streamkeel" not in request

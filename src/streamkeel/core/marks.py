@@ -17,6 +17,7 @@ _LONGEST_MARK = 300
 _SIGNATURE_PREFIX = "streamkeel:1:"
 _CALL_ID = re.compile(r"toolu_sk[0-9a-f]+_\d+_((?:[0-9a-f]{2})+)")
 SEARCH_ID_PREFIX = "srvtoolu_sk"
+THINKING_IN_ID = "-streamkeel1-"  # what follows it in a call's id is packed thinking
 
 
 def notice(cause: Cause) -> str:
@@ -94,6 +95,11 @@ def call_id(request_id: str, number: int, upstream_id: str | None) -> str:
     """Unique in a conversation, as theirs is not. Theirs rides along, to go back."""
     own = f"toolu_sk{request_id}_{number}"
     return f"{own}_{upstream_id.encode().hex()}" if upstream_id else own
+
+
+def bare_id(given: str) -> str:
+    """Without the thinking that rides in it."""
+    return given.partition(THINKING_IN_ID)[0]
 
 
 def upstream_call_id(ours: str) -> str | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from streamkeel.core import marks
 from streamkeel.core.prompt import (
     Message,
     Part,
@@ -63,8 +64,8 @@ def _with_fresh_ids(reply: Message, used: set[str], calls: list[CallId]) -> Mess
 
 
 def _fresh_id(wanted: str, used: set[str]) -> str:
-    fresh = wanted
-    if not _LEGAL_ID.fullmatch(wanted):
+    fresh = marks.bare_id(wanted)  # a history may move to another client protocol
+    if not _LEGAL_ID.fullmatch(fresh):
         fresh = f"toolu_{zlib.crc32(wanted.encode()):08x}"
     while fresh in used:
         fresh = f"{fresh}_{len(used)}"

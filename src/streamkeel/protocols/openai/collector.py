@@ -10,6 +10,9 @@ from streamkeel.core.prompt import Prompt
 from streamkeel.protocols.openai.reasoning import joined_details
 from streamkeel.protocols.openai.reply_writer import ChatWriter
 
+_SAID_AGAIN = ("role", "name")  # in each delta, where other strings come in pieces
+_ONLY_OF_A_DELTA = ("channel",)  # Groq's, which it refuses in a message
+
 
 class CompletionWriter(ChatWriter):
     """Gathers the pieces as an SDK would, and gives nothing until they are whole."""
@@ -37,7 +40,9 @@ class CompletionWriter(ChatWriter):
         self._gathered["chunk"].update(piece.get("chunk", {}))
         _merge(self._gathered["choice"], piece.get("choice", {}))
         for name, value in piece.get("delta", {}).items():
-            if isinstance(value, str):
+            if name in _ONLY_OF_A_DELTA:
+                continue
+            if isinstance(value, str) and name not in _SAID_AGAIN:
                 self._words[name].append(value)
             else:
                 _merge(self._gathered["delta"], {name: value})

@@ -13,10 +13,10 @@ import zlib
 import msgspec
 from msgspec import Struct
 
+from streamkeel.core import marks
 from streamkeel.core.failure import Json
 
 LONGEST_ID = 16_384
-_IN_ID = "-streamkeel1-"
 _IN_DETAIL = "streamkeel:1:thoughts:"
 _MOST_GROWTH = 8  # in unpacking; prose grows about three times
 
@@ -32,16 +32,12 @@ class Keepsake(Struct, array_like=True):
 
 def id_with(call_id: str, keepsakes: list[Keepsake]) -> str | None:
     """None if they do not fit."""
-    carrier = call_id + _IN_ID + _packed(keepsakes)
+    carrier = call_id + marks.THINKING_IN_ID + _packed(keepsakes)
     return carrier if len(carrier) <= LONGEST_ID else None
 
 
-def bare_id(given: str) -> str:
-    return given.partition(_IN_ID)[0]
-
-
 def in_id(given: str) -> list[Keepsake]:
-    _, _, packed = given.partition(_IN_ID)
+    _, _, packed = given.partition(marks.THINKING_IN_ID)
     return _unpacked(packed) if packed else []
 
 

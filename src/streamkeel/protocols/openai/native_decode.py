@@ -22,13 +22,14 @@ from streamkeel.protocols.openai.decode import OpenAIDecoder, is_end_mark
 from streamkeel.protocols.openai.reasoning import PROVIDERS_OWN, text_of_detail
 from streamkeel.protocols.openai.shapes import Delta
 
-# The fields that the writer makes anew. OpenAI's `obfuscation` pads a chunk's size.
-_OF_A_CHUNK = {"id", "created", "model", "object", "choices", "usage", "obfuscation"}
+# The fields that the writer makes anew.
+_OF_A_CHUNK = {"id", "created", "model", "object", "choices", "usage"}
 _OF_A_CHOICE = {"index", "delta", "message", "finish_reason", "usage"}
 _OF_A_DELTA = {"role", *Delta.__struct_fields__} - {"reasoning_details"}
 _OF_A_CALL = {"index", "id", "type", "function"}
 _NOTHING: tuple[object, ...] = (None, "", [], {})
 _THINKING_FIELDS = ("reasoning_content", "reasoning")
+_read = msgspec.json.Decoder(Json).decode
 
 
 class NativeChatDecoder(OpenAIDecoder):
@@ -42,6 +43,7 @@ class NativeChatDecoder(OpenAIDecoder):
         super().__init__(ask, outbound)
         self._has_begun = False
         self._known: Json = {}  # the chunks' own fields, as the client has them
+        self._usual: Json | None = None  # the latest chunk, if it held no news
         self._pieces: list[Json] = []
         self._call_fields: dict[str, Json] = {}  # by id
         self._call_ids: set[str] = set()
@@ -59,19 +61,25 @@ class NativeChatDecoder(OpenAIDecoder):
     def _frame(self, data: bytes) -> None:
         if self._done or is_end_mark(data):
             return super()._frame(data)
-        chunk = msgspec.json.decode(data, type=Json)
+        chunk = _read(data)
         before, waiting = len(self._events), len(self._pieces)
         super()._frame(data)
-        self._keep_the_rest(chunk)
+        _take_words_out(chunk)
+        if chunk != self._usual:  # this shortcut saves a third of a long reply's cost
+            self._keep_the_rest(chunk)
         if not self._has_begun and chunk.get("choices"):
             self._begin(chunk, before)
-        if self._pieces and len(self._events) > before:
+        if not self._pieces:
+            self._usual = chunk
+            return
+        self._usual = None
+        if len(self._events) > before:
             self._pass_pieces_on()
         if len(self._pieces) > waiting:
             self._hold(len(data))
 
     def _document(self, data: bytes) -> None:
-        document = msgspec.json.decode(data, type=Json)
+        document = _read(data)
         match document:
             case {"choices": [{"message": dict(message)} as choice, *_]}:
                 calls = msgspec.convert(message, Delta).tool_calls or ()
@@ -166,6 +174,16 @@ class NativeChatDecoder(OpenAIDecoder):
             self._call_ids.add(held.id)
             call.extras["id"] = held.id
         return call
+
+
+def _take_words_out(chunk: Json) -> None:
+    """What is left of most chunks is the same."""
+    chunk.pop("obfuscation", None)  # it pads the chunk's size
+    choices = chunk.get("choices")
+    if choices and (delta := choices[0].get("delta")):
+        delta.pop("content", None)
+        delta.pop("reasoning_content", None)
+        delta.pop("reasoning", None)
 
 
 def _without(fields: Json, known: set[str]) -> Json:

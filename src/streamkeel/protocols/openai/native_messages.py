@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from streamkeel.core import marks
 from streamkeel.core.dialect import Ask
 from streamkeel.core.failure import Json
 from streamkeel.core.prompt import (
@@ -14,7 +15,6 @@ from streamkeel.core.prompt import (
     ToolResult,
 )
 from streamkeel.protocols.errors.complaints import Complaint
-from streamkeel.protocols.openai.keepsakes import bare_id
 from streamkeel.protocols.openai.messages import (
     AFTER_RESULTS,
     add_stand_ins,
@@ -26,6 +26,7 @@ from streamkeel.protocols.translation import attachments
 from streamkeel.protocols.translation.conversation import as_json, digest
 
 _OUR_IDS = "toolu_sk"  # too long for OpenAI
+_ESSENTIAL = {"role", "content"}
 _REBUILT = {"content", "tool_calls", "refusal", *REASONING_FIELDS}
 
 
@@ -63,7 +64,7 @@ def _call_ids(messages: list[Message]) -> dict[str, str]:
     taken: set[str] = set()
     parts = (part for message in messages for part in message.parts)
     for call in (part for part in parts if isinstance(part, ToolCall)):
-        own = bare_id(call.extras["id"])
+        own = marks.bare_id(call.extras["id"])
         if not own or own in taken or own.startswith(_OUR_IDS):
             own = digest(call.id, 9)
         taken.add(own)
@@ -85,12 +86,21 @@ def _result(result: ToolResult, ids: dict[str, str]) -> Json:
 
 
 def _assistant(reply: Message, ids: dict[str, str], ask: Ask) -> Json:
-    written = _rebuilt(reply) if reply.edited else dict(reply.extras)
+    written = _rebuilt(reply) if reply.edited else reply.extras
+    written = _without_refused(written, ask)
+    if not written.get("refusal"):  # our documents have a null one, as OpenAI's do
+        written.pop("refusal", None)
     calls = [part for part in reply.parts if isinstance(part, ToolCall)]
     if calls:
         written["tool_calls"] = [_call(call, ids[call.id], ask) for call in calls]
         add_stand_ins(written, ask)
     return written
+
+
+def _without_refused(fields: Json, ask: Ask) -> Json:
+    """The gateway or another provider may have written what this one does not know."""
+    refused = set(Complaint.EXTRA_FIELD.found_in(ask.complaints)) - _ESSENTIAL
+    return {name: value for name, value in fields.items() if name not in refused}
 
 
 def _rebuilt(reply: Message) -> Json:
@@ -111,7 +121,7 @@ def _rebuilt(reply: Message) -> Json:
 
 def _call(call: ToolCall, call_id: str, ask: Ask) -> Json:
     """Without the `index` that an SDK leaves in a call that it gathered."""
-    written = {"type": "function", **call.extras, "id": call_id}
+    written = {"type": "function", **_without_refused(call.extras, ask), "id": call_id}
     written.pop("index", None)
     if not ask.old_thinking:
         written.pop("extra_content", None)

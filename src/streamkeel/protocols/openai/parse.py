@@ -5,13 +5,14 @@ from itertools import takewhile
 
 from streamkeel.clients import client_of
 from streamkeel.clients.chat_client import CHAT_CLIENT
+from streamkeel.core import marks
 from streamkeel.core.effort import LEVELS
 from streamkeel.core.failure import Cause, Failure, HttpError, Json
-from streamkeel.core.frontend import Request
+from streamkeel.core.frontend import NoRoom, Request
 from streamkeel.core.prompt import Message, Part, Prompt, Role, Text, ToolResult
 from streamkeel.protocols.estimate import estimate_tokens
 from streamkeel.protocols.json_body import decode
-from streamkeel.protocols.openai import keepsakes, legacy, read_tools
+from streamkeel.protocols.openai import legacy, read_tools
 from streamkeel.protocols.openai.read_content import parts_of
 from streamkeel.protocols.openai.read_reply import ReplyReader
 from streamkeel.protocols.openai.request_shapes import (
@@ -36,7 +37,10 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
     body: Json = modern
     _refuse_what_cannot_be_served(fields)
     replies = ReplyReader(room - size)
-    everything = _messages(fields.messages, body["messages"], replies)
+    try:
+        everything = _messages(fields.messages, body["messages"], replies)
+    except NoRoom as needed:
+        raise NoRoom(size + replies.size + needed.size) from None
     opening = len(leading_system(body))
     system = [part for message in everything[:opening] for part in message.parts]
     messages = everything[opening:]
@@ -122,7 +126,7 @@ def _result(fields: ChatMessage, given: Json, where: str) -> ToolResult:
     if fields.tool_call_id is None:
         raise HttpError(400, f"{where}: Object missing required field `tool_call_id`")
     parts = parts_of(fields.content, f"{where}.content")
-    return ToolResult(parts, given, call_id=keepsakes.bare_id(fields.tool_call_id))
+    return ToolResult(parts, given, call_id=marks.bare_id(fields.tool_call_id))
 
 
 def _spoken(fields: ChatMessage, given: Json, where: str) -> Message:

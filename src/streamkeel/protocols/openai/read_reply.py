@@ -45,7 +45,7 @@ class ReplyReader:
         return Message(parts, given, edited=is_ours, role=Role.MODEL)
 
     def _call(self, call: ReplayedCall, given: Json) -> ToolCall:
-        call_id = keepsakes.bare_id(call.id)
+        call_id = marks.bare_id(call.id)
         return ToolCall(call_id, call.function.name, self._arguments(call), given)
 
     def _arguments(self, call: ReplayedCall) -> Json:
