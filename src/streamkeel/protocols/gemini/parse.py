@@ -7,6 +7,7 @@ from streamkeel.clients.gemini_cli import GEMINI_CLI
 from streamkeel.core.failure import Failure, HttpError, Json
 from streamkeel.core.frontend import Request
 from streamkeel.core.prompt import Part, Prompt
+from streamkeel.protocols.estimate import estimate_tokens
 from streamkeel.protocols.gemini import addresses
 from streamkeel.protocols.gemini.google_schema import json_schema
 from streamkeel.protocols.gemini.read_contents import messages_of, parts_of
@@ -20,10 +21,9 @@ from streamkeel.protocols.gemini.request_shapes import (
 )
 from streamkeel.protocols.gemini.stream_writer import split_ending
 from streamkeel.protocols.json_body import decode
-from streamkeel.protocols.responses.estimate import estimate_tokens
+from streamkeel.protocols.parsing import NO_LIMIT
 from streamkeel.protocols.translation.conversation import unsupported
 
-NO_LIMIT = 128_000  # encoders lower it to the model's own
 _LONGEST_MODEL = 512
 _JSON = "application/json"
 

@@ -1,10 +1,8 @@
 """A Gemini request's `contents`, as the history that the core expects."""
 
-import re
 from collections import defaultdict, deque
 from itertools import groupby
 
-from streamkeel.core import marks
 from streamkeel.core.failure import Json
 from streamkeel.core.prompt import (
     Message,
@@ -23,8 +21,7 @@ from streamkeel.protocols.gemini.request_shapes import (
     without,
 )
 from streamkeel.protocols.gemini.signatures import DUMMIES, CarriedThought, unpacked
-
-_AFTER_SEAM = re.compile(f"(?<={re.escape(marks.SEAM)}\n\n)(?!\\Z)")
+from streamkeel.protocols.parsing import split_at_seams
 
 
 def parts_of(content: Json, where: str) -> list[Part]:
@@ -109,8 +106,7 @@ def _as_written(reply: list[Part]) -> list[Part]:
     for is_plain, run in groupby(reply, _is_plain_text):
         if is_plain:
             text = "".join(part.text for part in run if isinstance(part, Text))
-            pieces = _AFTER_SEAM.split(text) if marks.SEAM in text else [text]
-            parts += map(Text, pieces)
+            parts += map(Text, split_at_seams(text))
         else:
             parts += run
     return parts
