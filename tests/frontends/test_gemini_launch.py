@@ -1,6 +1,7 @@
 """How `run` sets Gemini CLI up, and when it refuses to."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -78,13 +79,13 @@ def test_a_google_login_is_replaced_in_a_home_of_links(launch, tmp_path):
 
 
 def test_no_link_is_left_where_the_cli_will_make_a_folder(launch, tmp_path):
-    files = {"home/.gemini/projects.json.lock/x": "", "home/.gemini/skills": ""}
+    files = {"home/.gemini/projects.json.lock/x": "", "home/.gemini/bin": ""}
     folder = Path(launch(files)["GEMINI_CLI_HOME"], ".gemini")
-    (tmp_path / "home/.gemini/skills").unlink()
+    (tmp_path / "home/.gemini/bin").unlink()
 
     launch({})
 
-    for name in ("projects.json.lock", "skills", "../.agents"):
+    for name in ("projects.json.lock", "bin", "../.agents"):
         (folder / name).mkdir()
 
 
@@ -100,6 +101,53 @@ def test_what_the_cli_saves_in_that_home_is_not_lost(launch, tmp_path):
     assert (tmp_path / "home/.gemini/tmp/session").read_text() == "session"
     assert (folder / "keybindings.json").read_text() == "their own"
     assert (folder / "keybindings.json.old").read_text() == "made there"
+
+
+def test_a_path_under_the_tilde_still_leads_to_the_persons_file(launch, tmp_path):
+    """As in `policyPaths` and `context.includeDirectories`."""
+    home = Path(launch({"home/rules/deny.toml": "deny"})["GEMINI_CLI_HOME"])
+    assert (home / "rules/deny.toml").read_text() == "deny"
+
+    shutil.rmtree(home)
+
+    assert (tmp_path / "home/rules/deny.toml").read_text() == "deny"
+
+
+@pytest.mark.parametrize("name", ["extensions", "policies", "skills", "commands"])
+def test_the_first_thing_installed_goes_to_the_persons_folder(launch, tmp_path, name):
+    folder = Path(launch({})["GEMINI_CLI_HOME"], ".gemini")
+
+    (folder / name / "first").mkdir(parents=True)
+
+    assert (tmp_path / "home/.gemini" / name / "first").exists()
+
+
+def test_settings_changed_on_either_side_outlast_the_run(launch, tmp_path):
+    before = {"ui": {"theme": "a", "font": "a"}, "gone": 1, "dropped": 1, "clash": 1}
+    copy = Path(launch({USER: before})["GEMINI_CLI_HOME"], ".gemini/settings.json")
+    in_run = {"ui": {"theme": "b", "font": "a"}, "gone": 1, "clash": 2, "mcp": {"x": 1}}
+    copy.write_text(json.dumps(in_run | login("oauth-personal")))
+    own = {"ui": {"theme": "a", "font": "c"}, "dropped": 1, "clash": 3, "mcp": {"y": 1}}
+
+    for _ in range(2):
+        launch({USER: own})
+        assert json.loads(copy.read_text()) == {
+            "ui": {"theme": "b", "font": "c"},
+            "clash": 3,
+            "mcp": {"x": 1, "y": 1},
+            **login("gemini-api-key"),
+        }
+    assert json.loads((tmp_path / USER).read_text()) == own
+
+
+def test_a_deleted_copy_is_made_anew(launch):
+    saved = {"tools": {"exclude": ["run_shell_command"]}}
+    copy = Path(launch({USER: saved})["GEMINI_CLI_HOME"], ".gemini/settings.json")
+    copy.unlink()
+
+    launch({})
+
+    assert json.loads(copy.read_text()) == saved | login("gemini-api-key")
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,8 @@ from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
 
-from streamkeel.clients.gemini_cli_settings import (
-    FOLDER,
-    LOGIN,
-    SETTINGS,
-    SettingsFile,
-    home_with_login,
-    own_home,
-)
+from streamkeel.clients.gemini_cli_home import home_with_login, own_home
+from streamkeel.clients.gemini_cli_settings import FOLDER, LOGIN, SETTINGS, SettingsFile
 from streamkeel.clients.launch import Doorway, Launch
 from streamkeel.config.settings import SettingsError
 
