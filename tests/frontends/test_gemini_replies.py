@@ -37,6 +37,7 @@ each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
 each_method = pytest.mark.parametrize("method", [SSE, ARRAY, WHOLE])
 THINKS = {"thinkingConfig": {"includeThoughts": True}}
 READ = Call("read", {"path": "a\u2028b"})
+UNATTENDED = "You are Gemini CLI, an autonomous CLI agent specializing in software."
 HALF = words_of(ANSWER)[:30]
 
 
@@ -102,6 +103,48 @@ async def test_the_error_comes_alone_between_two_pauses(autojump_clock):
     last = seen.chunks[-3:]
     assert json.loads(last[1][1])["error"]["code"] == 424
     assert all(later - earlier >= 0.2 for (earlier, _), (later, _) in pairwise(last))
+
+
+async def stopped_short(reason, items, system=UNATTENDED, agent="GeminiCLI-tui/0.72.0"):
+    stream = b"".join(frames("anthropic", items))
+    for usual in (b'"stop_reason":"end_turn"', b'"stop_reason":"tool_use"'):
+        stream = stream.replace(usual, f'"stop_reason":"{reason}"'.encode())
+    async with gateway("anthropic", Play([stream])) as rig:
+        body = asking(systemInstruction=system)
+        return await post(rig, body, headers={"user-agent": agent})
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        ("max_tokens", "output limit"),
+        ("model_context_window_exceeded", "context is full"),
+        ("refusal", "refused"),
+    ],
+)
+async def test_the_cli_in_a_script_gets_an_error_for_half_an_answer(
+    autojump_clock, reason, words
+):
+    seen = await stopped_short(reason, ["Half"])
+
+    assert gist(seen).text.startswith("Half\n\n[streamkeel: ")
+    assert words in json.loads(seen.chunks[-2][1])["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("items", "client"),
+    [
+        ([READ, "Half"], {}),
+        (["Half"], {"system": "You are Gemini CLI, an interactive CLI agent."}),
+        (["Half"], {"agent": "google-genai-sdk/1"}),
+    ],
+)
+async def test_a_call_a_person_and_an_sdk_keep_the_finish_reason(
+    autojump_clock, items, client
+):
+    seen = await stopped_short("max_tokens", items, **client)
+
+    assert gist(seen).text == "Half" and "error" not in responses_in(seen)[-1]
 
 
 async def test_a_cut_after_a_call_lets_it_run_once(autojump_clock):

@@ -316,7 +316,7 @@ async def test_tokens_are_counted(autojump_clock, dialect, wrapped):
         (b"{", "not valid JSON"),
         (b"[]", "must be a JSON object"),
         ({}, "`contents`"),
-        (asking({"role": "assistant", "parts": []}), "contents[0]: Invalid enum"),
+        (asking({"role": "assistant", "parts": []}), "contents[0]: `role` must"),
         (asking(user({"text": 1})), "contents[0].parts[0]: Expected `str"),
         (asking(model({"functionCall": {}})), "functionCall: Object missing"),
         (asking(toolConfig={"functionCallingConfig": {"mode": "X"}}), "mode must be"),
@@ -372,3 +372,25 @@ def test_no_odd_request_is_an_internal_error(data, dialect, method):
             return await post(rig, body, method)
 
     assert at_once(ask).status in (200, 400)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("mime", ["text/csv", "application/json"])
+async def test_a_text_file_reaches_any_upstream(autojump_clock, dialect, mime):
+    file = {"inlineData": {"mimeType": mime, "data": "WyJ6ZWJyYSJd"}}
+    async with gateway(dialect, says("Yes.")) as rig:
+        await post(rig, asking(user(file, "What is it?")))
+
+    if dialect == "gemini":
+        assert sent(rig)["contents"][0]["parts"][0] == file
+    else:
+        assert "zebra" in json.dumps(sent(rig))
+
+
+async def test_roles_may_be_in_capitals(autojump_clock):
+    roles = ["USER", "MODEL", "User"]
+    contents = [{"role": role, "parts": {"text": "Hm."}} for role in roles]
+    async with gateway("openai", says("Yes.")) as rig:
+        await post(rig, asking(*contents))
+
+    assert [m["role"] for m in sent(rig)["messages"]] == ["user", "assistant", "user"]

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from core.helpers import cut_after, gateway
-from plays import NO_RECOVERY, says
+from plays import NO_RECOVERY
 
 from rig.claude import run_client
 from rig.gemini_cli import MODEL, PROGRAM, GeminiCli, printed, result
@@ -98,16 +98,21 @@ async def test_a_task_survives_cuts_and_an_outage_is_told(tmp_path, dialect, log
     assert gemini.settings.read_bytes() == saved
 
 
-async def test_it_works_with_no_saved_login_and_a_count_beyond_its_window(tmp_path):
+async def test_only_the_models_own_limit_stops_a_task_and_that_is_told(tmp_path):
+    """With no saved login, and a count beyond the window that the CLI assumes."""
     gemini = GeminiCli(tmp_path)
+    (gemini.home / "lib").mkdir()
     calling = frames("openai", [appends("one")])
     huge = [frame.replace(b":100,", b":1500000,") for frame in calling]
     assert huge != calling
+    half = [f.replace(b'"stop"', b'"length"') for f in frames("openai", ["Half"])]
 
-    with upstream(in_turn(Play(huge), says("Done."))) as up:
-        outcome = await gemini.ask(settings_for(up.url, "openai"), "Go.", "-m", MODEL)
+    with upstream(in_turn(Play(huge), Play(half))) as up:
+        options = ("-m", MODEL, "--include-directories=~/lib")
+        outcome = await gemini.ask(settings_for(up.url, "openai"), "Go.", *options)
 
-    assert (outcome.status, printed(outcome)) == (0, "Done.")
+    assert (outcome.status, len(up.requests)) == (168, 2)
+    assert printed(outcome).startswith("Half\n\n[streamkeel: the model reached its")
 
 
 async def test_a_cut_fails_in_one_request_even_if_the_pauses_are_lost(tmp_path):

@@ -4,7 +4,7 @@ import math
 
 from streamkeel.core.client import Client, Purpose
 from streamkeel.core.failure import Headers
-from streamkeel.core.prompt import Prompt, ToolKind
+from streamkeel.core.prompt import Prompt, Text, ToolKind
 
 # It fails at once if it is told to wait for longer than the first, though it asks for
 # another model only beyond the second.
@@ -12,10 +12,22 @@ LONGEST_WAIT, LONGEST_PASSING_WAIT = 30, 300
 
 _WINDOW, _GEMMA_WINDOW = 1_048_576, 256_000
 _MOST_OF_WINDOW = 0.8  # the rest is for the next message, which it adds to the count
+_UNATTENDED_OPENINGS = (
+    "You are Gemini CLI, an autonomous CLI agent",
+    "You are a non-interactive CLI agent",  # for older models
+)
 
 
 def is_gemini_cli(headers: Headers) -> bool:
     return b"geminicli" in dict(headers).get(b"user-agent", b"").lower()
+
+
+def is_unattended(prompt: Prompt) -> bool:
+    """As under `-p`. Only its system prompt tells: the headers are the same."""
+    match prompt.system:
+        case [Text(text=text), *_] if is_gemini_cli(prompt.headers):
+            return text.startswith(_UNATTENDED_OPENINGS)
+    return False
 
 
 def purpose_of(prompt: Prompt) -> Purpose | None:

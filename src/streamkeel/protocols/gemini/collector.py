@@ -15,10 +15,8 @@ class PartCollector(PartWriter):
 
     keepalive = b""
 
-    def __init__(
-        self, prompt: Prompt, request_id: str, *, shows_thoughts: bool
-    ) -> None:
-        super().__init__(prompt, request_id, shows_thoughts=shows_thoughts)
+    def __init__(self, prompt: Prompt, request_id: str) -> None:
+        super().__init__(prompt, request_id)
         self._runs: list[list[Json]] = []  # each becomes one part
         self._document = b""
 

@@ -9,7 +9,7 @@ import re
 import msgspec
 
 from streamkeel.clients.gemini_cli import LONGEST_PASSING_WAIT, LONGEST_WAIT
-from streamkeel.core.failure import Cause, Failure, Headers, HttpError, Json
+from streamkeel.core.failure import Cause, Headers, HttpError, Json
 
 FINAL = 424  # Failed Dependency, which no client retries
 _LASTING_WAIT = 3600
@@ -47,9 +47,8 @@ def worded(error: HttpError) -> tuple[bytes, Headers]:
     return msgspec.json.encode({"error": fields}), [hint, *error.headers]
 
 
-def cut_error(failure: Failure) -> Json:
+def cut_error(error: HttpError) -> Json:
     """It is always final: a client that asked again would show the text twice."""
-    error = failure.as_http()
     message = f"{error}; this reply is incomplete"
     return {"error": _fields(FINAL, message, error.status)}
 

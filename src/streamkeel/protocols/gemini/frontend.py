@@ -4,14 +4,19 @@ from collections.abc import Mapping
 
 import msgspec
 
+from streamkeel.clients.gemini_cli import is_unattended
 from streamkeel.core.failure import Headers, HttpError, Json
 from streamkeel.core.frontend import Frontend, Job, Writer
 from streamkeel.core.prompt import Prompt
 from streamkeel.protocols.gemini.addresses import AS_EVENTS, model_path
 from streamkeel.protocols.gemini.collector import PartCollector
 from streamkeel.protocols.gemini.error_body import worded
-from streamkeel.protocols.gemini.parse import parse, thinking_config
-from streamkeel.protocols.gemini.stream_writer import ArrayWriter, SseWriter
+from streamkeel.protocols.gemini.parse import parse
+from streamkeel.protocols.gemini.stream_writer import (
+    ArrayWriter,
+    SseWriter,
+    UnattendedWriter,
+)
 
 _JOBS = {
     "generateContent": Job.GENERATE,
@@ -53,12 +58,13 @@ class GeminiFrontend:
         return _JOBS[address.method]
 
     def writer(self, prompt: Prompt, request_id: str) -> Writer:
-        shown = bool(thinking_config(prompt.extras).include_thoughts)
         if not prompt.stream:
-            return PartCollector(prompt, request_id, shows_thoughts=shown)
-        if prompt.query == AS_EVENTS:
-            return SseWriter(prompt, request_id, shows_thoughts=shown)
-        return ArrayWriter(prompt, request_id, shows_thoughts=shown)
+            return PartCollector(prompt, request_id)
+        if prompt.query != AS_EVENTS:
+            return ArrayWriter(prompt, request_id)
+        if is_unattended(prompt):
+            return UnattendedWriter(prompt, request_id)
+        return SseWriter(prompt, request_id)
 
     def word(self, error: HttpError) -> tuple[bytes, Headers]:
         return worded(error)

@@ -3,6 +3,7 @@
 from streamkeel.core.dialect import Ask
 from streamkeel.core.failure import Json
 from streamkeel.core.prompt import (
+    Document,
     Foreign,
     Media,
     Message,
@@ -69,8 +70,9 @@ def _user_part(part: Part, calls: dict[str, Json]) -> Json:
     # Notes have taken the place of media that this model cannot read.
     result = without(part.extras["functionResponse"], "parts")
     result["response"] = {"error" if part.failed else "output": _words(part)}
-    if media := [inner.extras for inner in part.parts if isinstance(inner, Media)]:
-        result["parts"] = media
+    files = [inner for inner in part.parts if isinstance(inner, Media | Document)]
+    if files:
+        result["parts"] = [file.extras for file in files]
     return {**part.extras, "functionResponse": result}
 
 
@@ -81,5 +83,5 @@ def _words(result: ToolResult) -> str:
 def _part(part: Part) -> Json:
     if isinstance(part, Text):
         return {**part.extras, "text": part.text}
-    assert isinstance(part, ToolCall | ToolResult | Media | Foreign)
+    assert isinstance(part, ToolCall | ToolResult | Media | Document | Foreign)
     return part.extras

@@ -15,9 +15,9 @@ from streamkeel.protocols.gemini.read_tools import tools_of
 from streamkeel.protocols.gemini.request_shapes import (
     GenerateFields,
     GenerationFields,
-    ThinkingConfigFields,
     listed,
     read,
+    thinking_config,
 )
 from streamkeel.protocols.gemini.stream_writer import split_ending
 from streamkeel.protocols.json_body import decode
@@ -75,12 +75,6 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
     else:
         prompt.stream_type = _JSON.encode()
     return prompt
-
-
-def thinking_config(body: Json) -> ThinkingConfigFields:
-    """Of a body whose `generationConfig` has been read."""
-    given = (body.get("generationConfig") or {}).get("thinkingConfig")
-    return read(given, ThinkingConfigFields, "generationConfig.thinkingConfig")
 
 
 def _body(given: object, counting: bool) -> Json:

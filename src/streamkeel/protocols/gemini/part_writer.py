@@ -17,6 +17,7 @@ from streamkeel.core.events import (
 )
 from streamkeel.core.failure import Json
 from streamkeel.core.prompt import Prompt
+from streamkeel.protocols.gemini.request_shapes import thinking_config
 from streamkeel.protocols.gemini.signatures import CarriedThought, packed
 
 _REASONS = {
@@ -75,12 +76,10 @@ class SignatureCarrier:
 class PartWriter(ABC):
     """A `Writer` that makes parts. A subclass puts them in frames or in a document."""
 
-    def __init__(
-        self, prompt: Prompt, request_id: str, *, shows_thoughts: bool
-    ) -> None:
+    def __init__(self, prompt: Prompt, request_id: str) -> None:
         self._heading: Json = {"modelVersion": prompt.model, "responseId": request_id}
         self._most_input = most_input_to_report(prompt.model, prompt.headers)
-        self._shows_thoughts = shows_thoughts
+        self._shows_thoughts = thinking_config(prompt.extras).include_thoughts
         self._carrier = SignatureCarrier()
         self._thought: list[str] = []
         self._extras: Json = {}  # of the open block's first part

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from itertools import groupby
 
-from streamkeel.core.failure import Json
+from streamkeel.core.failure import HttpError, Json
 from streamkeel.core.prompt import (
     Message,
     Part,
@@ -23,6 +23,11 @@ from streamkeel.protocols.gemini.request_shapes import (
 from streamkeel.protocols.gemini.signatures import DUMMIES, CarriedThought, unpacked
 from streamkeel.protocols.parsing import split_at_seams
 
+_ROLES = {
+    "model": Role.MODEL,
+    **dict.fromkeys(("user", "function", "tool", "system"), Role.USER),
+}
+
 
 def parts_of(content: Json, where: str) -> list[Part]:
     read(content, ContentFields, where)
@@ -34,8 +39,7 @@ def messages_of(contents: list[Json]) -> list[Message]:
     """A run of contents from one side is one message: an SDK keeps one for a chunk."""
     messages: list[Message] = []
     calls: list[ToolCall] = []
-    runs = groupby(enumerate(contents), lambda pair: pair[1].get("role") == "model")
-    for by_model, run in runs:
+    for role, run in groupby(enumerate(contents), lambda pair: _role(*pair)):
         extras: Json = {}
         parts: list[Part] = []
         given: list[Json] = []
@@ -43,14 +47,22 @@ def messages_of(contents: list[Json]) -> list[Message]:
             parts += parts_of(content, f"contents[{index}]")
             given += listed(content.get("parts"))
             extras |= without(content, "role", "parts")
-        if by_model:
+        if role is Role.MODEL:
             parts = _reply(parts, given)
             calls = _name_calls(parts, len(messages))
-            messages.append(Message(parts, extras, role=Role.MODEL))
         else:
             _match_results(parts, calls)
-            messages.append(Message(parts, extras, role=Role.USER))
+        messages.append(Message(parts, extras, role=role))
     return messages
+
+
+def _role(index: int, content: Json) -> Role:
+    """Vertex AI's own examples write it in capitals."""
+    where = f"contents[{index}]"
+    name = read(content, ContentFields, where).role or "user"
+    if name.lower() not in _ROLES:
+        raise HttpError(400, f'{where}: `role` must be "user" or "model"')
+    return _ROLES[name.lower()]
 
 
 def _reply(parts: list[Part], given: list[Json]) -> list[Part]:

@@ -1,15 +1,25 @@
 """One part of a Gemini request, as a part of a `Prompt`."""
 
+import base64
 import mimetypes
 
 from streamkeel.core.failure import Json
-from streamkeel.core.prompt import Foreign, Media, Part, Text, ToolCall, ToolResult
+from streamkeel.core.prompt import (
+    Document,
+    Foreign,
+    Media,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from streamkeel.protocols.gemini import request_shapes as shapes
 from streamkeel.protocols.gemini.request_shapes import listed, read, without
 from streamkeel.protocols.gemini.signatures import standard_base64
 from streamkeel.protocols.translation.conversation import as_json
 
 _SERVER_PARTS = ("executableCode", "codeExecutionResult", "toolCall", "toolResponse")
+_TEXT_TYPES = ("text/", "application/json")
 _FILES_API = "https://generativelanguage.googleapis.com/"
 
 
@@ -24,8 +34,7 @@ def part_of(given: Json, where: str) -> Part:
     if fields.function_response is not None:
         return _result(extras, f"{where}.functionResponse")
     if fields.inline_data is not None:
-        blob = read(given["inlineData"], shapes.BlobFields, f"{where}.inlineData")
-        return Media(blob.mime_type, standard_base64(blob.data), extras=extras)
+        return _blob(extras, f"{where}.inlineData")
     if fields.file_data is not None:
         return _file(extras, f"{where}.fileData")
     for kind in _SERVER_PARTS:
@@ -55,6 +64,19 @@ def _words_of(response: Json) -> str:
         if isinstance(words, str):
             return words
     return as_json(response)
+
+
+def _blob(extras: Json, where: str) -> Part:
+    """A text file becomes text, which every upstream can read."""
+    blob = read(extras["inlineData"], shapes.BlobFields, where)
+    data = standard_base64(blob.data)
+    if not blob.mime_type.startswith(_TEXT_TYPES):
+        return Media(blob.mime_type, data, extras=extras)
+    try:
+        words = base64.b64decode(data).decode("utf-8-sig")
+    except ValueError:  # another encoding, which we would only guess at
+        return Media(blob.mime_type, data, extras=extras)
+    return Document([Text(words)], extras)
 
 
 def _file(extras: Json, where: str) -> Media:

@@ -4,7 +4,7 @@ Google takes each name in camelCase or in snake_case, and one item for a list of
 """
 
 from functools import cache
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -31,7 +31,7 @@ class GenerateFields(_Fields):
 
 
 class ContentFields(_Fields):
-    role: Literal["user", "model", "function", "tool", "system", ""] | None = None
+    role: str | None = None
     parts: Objects = None
 
 
@@ -137,6 +137,12 @@ def read(given: Json | None, shape: type[T], where: str) -> T:
     except msgspec.ValidationError as error:
         problem = f"{where}: {error}".removeprefix(": ").replace("`$.", "`")
         raise HttpError(400, problem) from None
+
+
+def thinking_config(body: Json) -> ThinkingConfigFields:
+    """Of a body whose `generationConfig` has been read."""
+    given = (body.get("generationConfig") or {}).get("thinkingConfig")
+    return read(given, ThinkingConfigFields, "generationConfig.thinkingConfig")
 
 
 def listed(given: object) -> list[Json]:

@@ -4,10 +4,10 @@ from abc import abstractmethod
 
 import msgspec
 
-from streamkeel.core.events import Usage
-from streamkeel.core.failure import Failure, Json
+from streamkeel.core.events import Finished, Stop, Usage, Whole, WholeCall
+from streamkeel.core.failure import Failure, HttpError, Json
 from streamkeel.core.prompt import Prompt
-from streamkeel.protocols.gemini.error_body import cut_error
+from streamkeel.protocols.gemini.error_body import FINAL, cut_error
 from streamkeel.protocols.gemini.part_writer import PartWriter, with_parts
 
 _DATA, _END = b"data: ", b"\r\n\r\n"
@@ -16,6 +16,11 @@ _LINE_ENDS = {
     b"\n": b" ",
     b"\r": b" ",
     **{end.encode(): b"\\u%04x" % ord(end) for end in "\x85\u2028\u2029"},
+}
+_STOPPED_SHORT = {
+    Stop.LIMIT: "the model reached its output limit",
+    Stop.CONTEXT_FULL: "the model's context is full",
+    Stop.REFUSAL: "the model refused, or the upstream's content filter stopped it",
 }
 
 
@@ -27,10 +32,8 @@ class PartStream(PartWriter):
 
     keepalive = b"\r\n\r\n"
 
-    def __init__(
-        self, prompt: Prompt, request_id: str, *, shows_thoughts: bool
-    ) -> None:
-        super().__init__(prompt, request_id, shows_thoughts=shows_thoughts)
+    def __init__(self, prompt: Prompt, request_id: str) -> None:
+        super().__init__(prompt, request_id)
         self._ready: list[bytes] = []
         self._owes_bytes = False  # for a step that makes no part, but must be heard
 
@@ -58,7 +61,7 @@ class PartStream(PartWriter):
         self._owes_bytes |= not text
 
     def fail(self, failure: Failure, usage: Usage) -> None:
-        self._send(cut_error(failure), last=True)
+        self._send(cut_error(failure.as_http()), last=True)
 
     def _add(self, part: Json) -> None:
         self._send(with_parts([part], {"index": 0}) | self._heading)
@@ -73,9 +76,12 @@ class SseWriter(PartStream):
     """For `alt=sse`."""
 
     def fail(self, failure: Failure, usage: Usage) -> None:
+        self._end_in_error(failure.as_http(), failure.headline)
+
+    def _end_in_error(self, error: HttpError, headline: str) -> None:
         """JavaScript SDKs skip an error frame, but fail on one that is no JSON."""
-        super().fail(failure, usage)
-        words = " ".join(f"{failure.headline}; this reply is incomplete".split())
+        self._send(cut_error(error))
+        words = " ".join(f"{headline}; this reply is incomplete".split())
         self._ready += (_DATA, words.encode(), _END)
 
     def _send(self, response: Json, *, last: bool = False) -> None:
@@ -83,6 +89,27 @@ class SseWriter(PartStream):
         for end, spelling in _LINE_ENDS.items():
             line = line.replace(end, spelling)
         self._ready += (_DATA, line, _END)
+
+
+class UnattendedWriter(SseWriter):
+    """For Gemini CLI in a script, where it exits 0 on any finish reason.
+
+    So an answer that the upstream stopped short ends as a cut one does.
+    """
+
+    _called = False
+
+    def whole(self, block: Whole) -> None:
+        super().whole(block)
+        self._called |= isinstance(block, WholeCall)
+
+    def finish(self, finished: Finished, usage: Usage) -> None:
+        if self._called or finished.stop not in _STOPPED_SHORT:
+            super().finish(finished, usage)
+            return
+        headline = f"streamkeel: {_STOPPED_SHORT[finished.stop]}"
+        self.text(f"\n\n[{headline}; this reply is incomplete]")
+        self._end_in_error(HttpError(FINAL, headline), headline)
 
 
 class ArrayWriter(PartStream):
