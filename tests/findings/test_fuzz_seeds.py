@@ -2,7 +2,8 @@
 
 import pytest
 
-from tools.fuzz.targets import ROOT, TARGETS
+from tools.fuzz.seeds import ROOT
+from tools.fuzz.targets import TARGETS
 
 
 @pytest.mark.parametrize("name", TARGETS)

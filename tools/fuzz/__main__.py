@@ -5,7 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .targets import ROOT, TARGETS
+from .seeds import ROOT
+from .targets import TARGETS
 
 
 def main() -> int:

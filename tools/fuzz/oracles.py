@@ -1,8 +1,6 @@
 """What must hold for any input. Each function raises if it does not."""
 
-import zlib
 from contextlib import suppress
-from functools import partial
 
 import msgspec
 
@@ -14,8 +12,6 @@ from streamkeel.core import marks
 from streamkeel.core.failure import Failure, HttpError
 from streamkeel.core.nudges import count_nudges
 from streamkeel.core.prompt import Message, Prompt, Role, ToolCall, ToolResult
-from streamkeel.core.schedule import Schedule
-from streamkeel.core.turn import Turn, TurnState
 from streamkeel.lab import contract
 from streamkeel.lab.client import Seen, question
 from streamkeel.lab.dialects import DialectName
@@ -23,12 +19,10 @@ from streamkeel.lab.rig import MODELS
 from streamkeel.observe import recording
 from streamkeel.protocols.anthropic.frontend import MESSAGES
 from streamkeel.protocols.errors.judge import classify
-from streamkeel.routing.health import Health
 
-AGAIN = b"<again>"  # in a stream's input, it separates the bodies of the attempts
-RESET = b"<reset>"  # after a body that does not end cleanly
+from .exchanges import AGAIN, RESET, exchange, pieces_of, read_size, reads, refusal
+
 MODEL = question()["model"]
-_STREAM_HEADERS = {"content-type": "text/event-stream", "connection": "close"}
 _STATUSES = (None, 302, 400, 401, 404, 413, 422, 429, 500, 529)
 
 
@@ -39,7 +33,7 @@ def stream(dialect: DialectName, data: bytes) -> None:
     """
     bodies = data.split(AGAIN)
     whole = reply_to(dialect, bodies, len(data) + 1)
-    in_pieces = reply_to(dialect, bodies, _read_size(data))
+    in_pieces = reply_to(dialect, bodies, read_size(data))
     for seen in (whole, in_pieces):
         found = contract.violations(seen, model=MODEL, keepalive=None)
         if len(bodies) == 1:
@@ -55,39 +49,13 @@ def stream(dialect: DialectName, data: bytes) -> None:
 
     asked = question()["messages"]
     history = [*asked, {"role": "assistant", "content": content}, *asked]
-    _encode_for_all(prompt_of(question(messages=history)))
+    encode_for_all(prompt_of(question(messages=history)))
 
 
-def reply_to(dialect: DialectName, bodies: list[bytes], read_size: int) -> Seen:
-    """The exchange's loop without its I/O, a hundred times faster than the rig."""
-    prompt = prompt_of(question())
-    plan = Health().plan(prompt, [target_for(dialect)], 0)
-    schedule = Schedule(plan.targets, 3, False, plan.standing, "0")
-    turn = Turn(prompt, "0", schedule, partial(MESSAGES.writer, prompt, "0"))
-    turn.reply.start()
-    failure: Failure | None = classify(500, b"")
-    for number, body in enumerate(bodies):
-        try:
-            _attempt(turn, body, read_size)
-        except Failure as caught:
-            failure = caught
-            if turn.recover(caught, number, 60, 0) is None:
-                break
-        if turn.state is TurnState.WHOLE:
-            failure = None
-            break
-    turn.end(failure, len(bodies))
-    chunks = [(0.0, turn.reply.writer.take())]
-    return Seen(200, _STREAM_HEADERS, chunks=chunks, complete=True, closed=True)
-
-
-def _attempt(turn: Turn, body: bytes, read_size: int) -> None:
-    turn.begin_attempt(0)
-    for piece in _pieces(body.removesuffix(RESET), read_size):
-        if turn.state is TurnState.READING:
-            turn.feed(piece)
-    if turn.state is TurnState.READING:
-        turn.end_of_body(clean=not body.endswith(RESET))
+def reply_to(dialect: DialectName, bodies: list[bytes], size: int) -> Seen:
+    """As a client of Anthropic's protocol sees it, if its head was already due."""
+    prompt, played = prompt_of(question()), [reads(body, size) for body in bodies]
+    return exchange(MESSAGES, prompt, target_for(dialect), played, is_late=True)
 
 
 def error(data: bytes) -> None:
@@ -100,12 +68,16 @@ def request(data: bytes) -> None:
     """It is refused with a legal 400, or else it can be encoded for every upstream."""
     try:
         parsed = prompt_of(data)
-    except HttpError as refusal:
-        return _check_error(refusal)
+    except HttpError as refused:
+        return _check_error(refused)
+    check_prompt(parsed)
+
+
+def check_prompt(parsed: Prompt) -> None:
     before = msgspec.json.encode(parsed.extras)
     parsed.estimate_tokens()
     count_nudges(parsed)
-    _encode_for_all(parsed)
+    encode_for_all(parsed)
     after = msgspec.json.encode(parsed.extras)
     assert after == before, "the client's request was changed"
 
@@ -126,7 +98,7 @@ def signatures(data: bytes) -> None:
         *question()["messages"],
         *[{"role": "assistant", "content": [thinking, call]}, answer] * 2,
     ]
-    _encode_for_all(prompt_of(question(messages=history)))
+    encode_for_all(prompt_of(question(messages=history)))
 
 
 def recordings(data: bytes) -> None:
@@ -134,9 +106,9 @@ def recordings(data: bytes) -> None:
         parsed = recording.parse(data)
         try:
             reread = recording.parse(parsed.encode())
-        except recording.RecordingError as refusal:
+        except recording.RecordingError as refused:
             message = "it cannot be read when it is saved again"
-            raise AssertionError(message) from refusal
+            raise AssertionError(message) from refused
         assert reread == parsed, "it changes when it is saved again"
 
 
@@ -145,7 +117,7 @@ def agy(data: bytes) -> None:
     splitter, tracker = LineSplitter(), TurnTracker()
     pieces = [
         piece
-        for read in _pieces(data, _read_size(data))
+        for read in pieces_of(data, read_size(data))
         for piece in splitter.feed(read)
     ]
     pieces.append(splitter.finish())
@@ -160,29 +132,17 @@ def agy(data: bytes) -> None:
             assert corrected == wanted, "a correction went wrong"
 
 
-def _read_size(data: bytes) -> int:
-    """Drawn from the input, so that a finding repeats."""
-    return 1 + zlib.crc32(data) % 40
-
-
-def _pieces(data: bytes, size: int) -> list[bytes]:
-    return [data[at : at + size] for at in range(0, len(data), size)]
-
-
 def gist(seen: Seen) -> tuple[list[dict], str | None]:
     """Usage is left out: after a cut it is an estimate."""
     return seen.blocks, seen.stop_reason
 
 
 def _check_error(error: HttpError) -> None:
-    body, hints = MESSAGES.word(error)
-    headers = {name.decode(): value.decode() for name, value in hints}
-    seen = Seen(error.status, headers, chunks=[(0, body)], complete=True)
-    found = contract.violations(seen, model=MODEL)
+    found = contract.violations(refusal(MESSAGES, error), model=MODEL)
     assert not found, found[0]
 
 
-def _encode_for_all(prompt: Prompt) -> None:
+def encode_for_all(prompt: Prompt) -> None:
     for target in map(target_for, MODELS):
         for plain in (False, True):
             ask = ask_for(target, prompt, plain=plain)

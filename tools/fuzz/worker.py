@@ -17,7 +17,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["streamkeel"], exclude=["streamkeel.lab"]):
-    from .targets import ROOT, TARGETS
+    from .seeds import ROOT
+    from .targets import TARGETS
 
 from .mutation import Mutator, words_in
 

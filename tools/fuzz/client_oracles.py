@@ -1,0 +1,182 @@
+"""What must hold for a client of any protocol, and at both ends of a relay."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import msgspec
+
+from rig.asks import target_for
+from streamkeel.config import settings
+from streamkeel.core.failure import HttpError
+from streamkeel.core.frontend import Job
+from streamkeel.core.prompt import Prompt
+from streamkeel.core.target import Target
+from streamkeel.core.tether import Hold, Tether
+from streamkeel.lab.callers.base import Posted, Question
+from streamkeel.lab.callers.known import CALLERS
+from streamkeel.lab.client import Seen
+from streamkeel.lab.dialects import DialectName
+from streamkeel.lab.frames import Call, Think, frames
+from streamkeel.lab.rig import MODELS
+from streamkeel.protocols.relay import names, steps
+from streamkeel.protocols.relay.frontend import RELAY
+from streamkeel.protocols.relay.tether import RelayTether
+from streamkeel.protocols.responses.background import BackgroundTether
+from streamkeel.routing.config import Config
+
+from .exchanges import (
+    AGAIN,
+    FRONTEND,
+    RESET,
+    draw,
+    exchange,
+    parsed,
+    pieces_of,
+    prompt_for,
+    read_size,
+    reads,
+    refusal,
+)
+from .oracles import check_prompt
+
+_NEAR_END = '[upstreams.up]\nkind = "streamkeel"\nbase_url = "http://localhost"'
+
+
+def asked(protocol: str, *, stream: bool = True) -> Posted:
+    tools = {"read": {"type": "object"}}
+    return CALLERS[protocol].ask(Question(stream=stream, tools=tools))
+
+
+@cache
+def far_end() -> Target:
+    return Config(settings.parse(_NEAR_END), {}).targets("any")[0]
+
+
+def request(protocol: str, data: bytes) -> None:
+    """A legal 4xx, or else every encoder takes it and its reply is legal.
+
+    The input's first line is the path.
+    """
+    path, _, body = data.partition(b"\n")
+    frontend, address = FRONTEND[protocol], path.decode("ascii", "ignore")
+    try:
+        if not _may_generate(protocol, address.partition("?")[0]):
+            address = asked(protocol).path
+        prompt = parsed(frontend, address, body)
+    except HttpError as error:
+        assert 400 <= error.status < 500, "the client's fault is taken for ours"
+        return _check(protocol, refusal(frontend, error))
+    check_prompt(prompt)
+    for dialect in {protocol, _drawn_dialect(data)}:
+        answer = _answer(dialect, prompt, data)
+        _check(protocol, exchange(frontend, prompt, target_for(dialect), [answer]))
+
+
+def native_stream(protocol: DialectName, data: bytes) -> None:
+    """The reply is legal, whatever the reads, and can come back as history."""
+    _stream(protocol, protocol, data)
+
+
+def background(data: bytes) -> None:
+    """`AGAIN` separates the connections that bring one reply, to any client."""
+    tether, taken = BackgroundTether(), []
+    tether.answered(200, [])
+    for body in data.split(AGAIN):
+        taken += map(tether.take, pieces_of(body, read_size(data)))
+        if tether.is_whole or tether.rejoin() is None:
+            break
+    _stream(list(CALLERS)[draw(data, len(CALLERS))], "responses", b"".join(taken))
+
+
+def envelope(data: bytes) -> None:
+    """A 4xx that a near end can read, or steps of which it makes a legal reply."""
+    try:
+        prompt = parsed(RELAY, names.REPLIES, data)
+    except HttpError as error:
+        step = msgspec.json.decode(refusal(RELAY, error).body, type=steps.FailStep)
+        assert step.status < 500, "the near end's fault is taken for ours"
+        return
+    check_prompt(prompt)
+    dialect = _drawn_dialect(data)
+    answer = _answer(dialect, prompt, data)
+    log = log_of(exchange(RELAY, prompt, target_for(dialect), [answer]))
+    _check(
+        prompt.protocol,
+        _near_end(msgspec.structs.replace(prompt, additions=None), log, len(log)),
+    )
+
+
+def relay_log(data: bytes) -> None:
+    """Whatever a far end sends, the reply is legal.
+
+    The input's first line names the client's protocol.
+    """
+    name, _, log = data.partition(b"\n")
+    protocol = name.decode("latin-1")
+    if protocol not in CALLERS:
+        protocol = "anthropic"
+    prompt = prompt_for(protocol, asked(protocol, stream=bool(draw(data, 3))))
+    _check(protocol, _near_end(prompt, log, read_size(data)))
+
+
+def log_of(seen: Seen) -> bytes:
+    head = msgspec.json.encode(steps.ReplyHead(seen.status, [*seen.headers.items()]))
+    return head + b"\n" + seen.body + names.END
+
+
+def _near_end(prompt: Prompt, log: bytes, size: int) -> Seen:
+    tether = RelayTether()
+    assert tether.answered(200, [names.MARK, (names.TAG, b"0")]) is Hold.ATTACHED
+    body = _followed(tether, pieces_of(log, size))
+    return exchange(FRONTEND[prompt.protocol], prompt, far_end(), [body])
+
+
+def _followed(tether: Tether, pieces: list[bytes]) -> Iterator[bytes]:
+    taken = map(tether.take, pieces)
+    for data in taken:
+        if tether.head and tether.head[0] != 200:
+            raise far_end().dialect.judge(tether.head[0], data + b"".join(taken), {})
+        if data:
+            yield data
+        if tether.is_whole:
+            return
+    yield RESET
+
+
+def _stream(protocol: str, dialect: DialectName, data: bytes) -> None:
+    caller, posted = CALLERS[protocol], asked(protocol, stream=bool(draw(data, 3)))
+    frontend, prompt = FRONTEND[protocol], prompt_for(protocol, posted)
+    gists = []
+    for size in (len(data) + 1, read_size(data)):
+        bodies = [reads(body, size) for body in data.split(AGAIN)]
+        seen = exchange(
+            frontend, prompt, target_for(dialect), bodies, is_late=prompt.stream
+        )
+        _check(protocol, seen)
+        gists.append(caller.gist(seen)._replace(input_tokens=0, output_tokens=0))
+    assert gists[0] == gists[1], "the reply depends on where the reads end"
+    if seen.status == 200:
+        check_prompt(prompt_for(protocol, caller.follow_up(posted, seen, "Go on.")))
+
+
+def _may_generate(protocol: str, path: str) -> bool:
+    frontend = FRONTEND[protocol]
+    return frontend.owns(path, []) and frontend.job(path) is Job.GENERATE
+
+
+def _drawn_dialect(data: bytes) -> DialectName:
+    return list(MODELS)[draw(data, len(MODELS))]
+
+
+def _answer(dialect: DialectName, prompt: Prompt, data: bytes) -> list[bytes]:
+    """It calls one of the prompt's tools. One in five is cut before its end."""
+    calls = [Call(tool.name, {"input": "a"}) for tool in prompt.tools[-1:]]
+    whole = frames(dialect, [Think("Hm."), "A keel ", "keeps it upright.", *calls])
+    if draw(data, 5):
+        return whole
+    return [*whole[: len(whole) // 2], RESET]
+
+
+def _check(protocol: str, seen: Seen) -> None:
+    found = CALLERS[protocol].violations(seen)
+    assert not found, f"{protocol}: {found[0]}"
