@@ -28,6 +28,12 @@ def main() -> int:
         metavar="FILE",
         help="run only this input, with a traceback",
     )
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=ROOT / ".cache/fuzz",
+        help="for each target's corpus and findings (default: .cache/fuzz)",
+    )
     given = parser.parse_args()
     if unknown := [name for name in given.targets if name not in TARGETS]:
         parser.error(
@@ -40,14 +46,15 @@ def main() -> int:
         return 0
     if not importlib.util.find_spec("atheris"):
         parser.error("this needs atheris: pip install atheris")
-    passed = [_fuzz(name, given.seconds) for name in given.targets or TARGETS]
+    passed = [
+        _fuzz(name, given.seconds, given.folder.resolve() / name)
+        for name in given.targets or TARGETS
+    ]
     return not all(passed)
 
 
-def _fuzz(name: str, seconds: float) -> bool:
-    folder = (
-        ROOT / ".cache/fuzz" / name
-    )  # the corpus stays, so the next run goes on from it
+def _fuzz(name: str, seconds: float, folder: Path) -> bool:
+    """The corpus stays in `folder`, so the next run goes on from it."""
     shutil.rmtree(folder / "findings", ignore_errors=True)
     for part in ("corpus", "findings"):
         (folder / part).mkdir(parents=True, exist_ok=True)
@@ -64,7 +71,7 @@ def _fuzz(name: str, seconds: float) -> bool:
     findings = sorted((folder / "findings").iterdir())
     for file in findings:
         print(
-            f"FAILED: python -m tools.fuzz {name} --input {file.relative_to(ROOT)}",
+            f"FAILED: python -m tools.fuzz {name} --input {file}",
             flush=True,
         )
     if status:

@@ -1,6 +1,7 @@
 """A reply's bytes as events that two runs can be compared by, in any protocol."""
 
 import re
+from contextlib import suppress
 
 import msgspec
 
@@ -15,6 +16,8 @@ _EMPTY_DELTA = re.compile(
 )
 # The attempts tell as much.
 _REMARK = re.compile(rb'"thinking":"\\n\\n\[streamkeel: [^"]+"\}\}\Z')
+_HOLD = b'{"step":"hold"}'
+_FIRST_COUNT = re.compile(rb',"usage":\{[^{}]*\}')
 _COUNTS = ("usage", "usageMetadata")
 
 
@@ -23,16 +26,25 @@ def is_keepalive(frame: bytes) -> bool:
 
 
 def events_in(body: bytes) -> list[bytes]:
-    frames = [frame.strip() for frame in _BLANK_LINE.split(body)]
-    events = [frame for frame in frames if not _is_filler(frame)]
+    events = [frame for frame in _frames(body) if not _is_filler(frame)]
     # The first count is provisional, and `message_delta` has the one that holds.
     if events and events[0].startswith(b"event: message_start"):
         events[0] = events[0].partition(b',"usage":')[0]
     return events
 
 
+def steps_in(body: bytes) -> list[bytes]:
+    """Of a relay's far end. Whether it says that it holds a call depends on timing."""
+    steps = [line for line in body.split(b"\n") if line not in (b"", _HOLD)]
+    if steps and steps[0].startswith(b'{"step":"start"'):
+        steps[0] = _FIRST_COUNT.sub(b"", steps[0], count=1)
+    return steps
+
+
 def meaning(event: bytes, *, with_counts: bool) -> object:
     """Without what may change between releases: the order of keys, and estimates."""
+    if event.startswith(b'"'):  # a far end's text, in which a brace opens nothing
+        return event
     heading, brace, rest = event.partition(b"{")
     try:
         data = msgspec.json.decode(brace + rest)
@@ -44,6 +56,13 @@ def meaning(event: bytes, *, with_counts: bool) -> object:
             data.pop(name, None)
             object_in(data, "response").pop(name, None)
     return heading, data
+
+
+def _frames(body: bytes) -> list[bytes]:
+    with suppress(msgspec.DecodeError):  # Gemini's stream may be one array
+        chunks = msgspec.json.decode(body, type=list[msgspec.Raw])
+        return [b"data: " + chunk for chunk in chunks]
+    return [frame.strip() for frame in _BLANK_LINE.split(body)]
 
 
 def _is_filler(frame: bytes) -> bool:

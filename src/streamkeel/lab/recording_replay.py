@@ -16,12 +16,14 @@ from streamkeel.core.prompt import ToolResult, last_spoken
 from streamkeel.lab import contract
 from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import Seen
-from streamkeel.lab.recording_events import events_in, is_keepalive, meaning
+from streamkeel.lab.recording_events import events_in, is_keepalive, meaning, steps_in
+from streamkeel.lab.recording_far_end import at_a_near_end
 from streamkeel.lab.recording_run import Rerun, dialect_of, rerun
-from streamkeel.lab.replay_view import client_view, show
+from streamkeel.lab.replay_view import client_view, show, steps_view
 from streamkeel.lab.rig import at_once
 from streamkeel.observe import recording as lines
 from streamkeel.observe.summary import PHRASES
+from streamkeel.protocols.relay.dialect import Relayed
 from streamkeel.runtime.sender import HEAD_SECONDS
 
 _REAL_TIME_SLACK = 1
@@ -50,8 +52,7 @@ def main(path: Path, *, real_time: bool) -> int:
     else:
         result = at_once(lambda: rerun(recording))
         slack = 0
-    show("client:")
-    for line in client_view(_in_one_framing(result.seen)):
+    for line in _reply_view(recording, result.seen):
         show(line)
     show(f"outcome:  {_outcome(end, result)}")
 
@@ -63,10 +64,19 @@ def main(path: Path, *, real_time: bool) -> int:
     if end.truncated or result.trace.outcome == "client_left":
         show("contract: not judged, since the client did not see the end")
         return int(bool(found))
+    if recording.asked.is_relayed:
+        recording = at_a_near_end(recording, result.seen)
+        result = at_once(lambda: rerun(recording))
     broken = violations(recording, result, slack)
     for verdict in [f"BROKEN, {violation}" for violation in broken] or ["kept"]:
         show(f"contract: {verdict}")
     return int(bool(found or broken))
+
+
+def _reply_view(recording: lines.Recording, seen: Seen) -> list[str]:
+    if recording.asked.is_relayed:
+        return ["to the relay's near end:", *steps_view(seen)]
+    return ["client:", *client_view(_in_one_framing(seen))]
 
 
 def _outcome(end: lines.End, result: Rerun) -> str:
@@ -80,8 +90,9 @@ def _outcome(end: lines.End, result: Rerun) -> str:
 
 def differences(recording: lines.Recording, result: Rerun) -> Iterator[str]:
     sent = [step.data for step in recording.steps if isinstance(step, lines.BytesSent)]
-    then = events_in(b"".join(sent))
-    now = events_in(result.seen.body)
+    split = steps_in if recording.asked.is_relayed else events_in
+    then = split(b"".join(sent))
+    now = split(result.seen.body)
     if recording.end.truncated:  # only its beginning is known
         now = now[: len(then)]
     else:
@@ -136,15 +147,16 @@ def _violations_of_messages(
     after_results = False
     if last is not None:
         after_results = any(isinstance(part, ToolResult) for part in last.parts)
-    on_anthropic = any(target.dialect == "anthropic" for target in header.targets)
+    dialects = {target.dialect for target in header.targets}
+    may_be_anthropic = bool(dialects & {"anthropic", Relayed.name})
     head_within: float = HEAD_SECONDS
-    if count_nudges(prompt):
+    if count_nudges(prompt) or Relayed.name in dialects:
         head_within = prompt.client.nudged_head_seconds
     return contract.violations(
         result.seen,
         model=prompt.model,
         keepalive=header.timeouts.keepalive,
-        may_be_empty=after_results and on_anthropic,
+        may_be_empty=after_results and may_be_anthropic,
         slack=slack,
         error_ending=prompt.client.needs_error_ending,
         head_within=head_within,

@@ -1,40 +1,28 @@
-"""A recording through the real exchange.
-
-The upstream is played above the socket, not by `ScriptedUpstream`: the bytes of one
-read make one frame, so the reads must come apart exactly as they did. For the same
-reason no credentials are needed.
-"""
+"""A recording through the real exchange."""
 
 import socket
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-import httpx
 import trio
 import trio.testing
 
-from streamkeel.core.dialect import Dialect, Outbound
-from streamkeel.core.failure import Cause, Failure
+from streamkeel.core.dialect import Dialect
+from streamkeel.core.failure import Cause
 from streamkeel.core.target import Access, Target
 from streamkeel.lab import client
 from streamkeel.lab.recording_keys import RecordedRing
+from streamkeel.lab.recording_player import Player
 from streamkeel.net.connection import Connection
-from streamkeel.net.pool import Pool
-from streamkeel.net.response import Response
-from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe import recording as lines
 from streamkeel.observe.trace import Trace
+from streamkeel.protocols.relay.dialect import Relayed
 from streamkeel.providers import PROVIDERS
 from streamkeel.routing.health import Health
 from streamkeel.routing.turns import planned_turn
 from streamkeel.runtime.exchange import Exchange
 
-_TICK = 2**-20  # times are multiples of this, so that sums of them are exact
 _GRACE = 30  # seconds past the recorded end, for a replay that has gone another way
 _PLAIN_KINDS = ("anthropic", "gemini", "openai", "openai-responses")  # one a dialect
-_CAUSES = {cause.label: cause for cause in Cause}
-# What a body that cannot be uncompressed fails with. Its bytes are not recorded.
-_UNREADABLE = (Cause.MALFORMED.label, Cause.OVERSIZED.label, Cause.LASTING_ERROR.label)
 
 
 @dataclass(frozen=True)
@@ -48,7 +36,7 @@ class Rerun:
 
 async def rerun(recording: lines.Recording) -> Rerun:
     near, far = socket.socketpair()
-    player, end = _Player(recording), recording.end
+    player, end = Player(recording), recording.end
     trace, seen = Trace(recording.header.id, trio.current_time()), client.Seen()
     gateway_scope, client_scope = trio.CancelScope(), trio.CancelScope()
 
@@ -79,7 +67,7 @@ async def rerun(recording: lines.Recording) -> Rerun:
 async def _serve(
     connection: Connection,
     recording: lines.Recording,
-    player: "_Player",
+    player: Player,
     trace: Trace,
     scope: trio.CancelScope,
 ) -> None:
@@ -123,6 +111,8 @@ def _target(recorded: lines.RecordedTarget) -> Target:
 
 def dialect_of(recorded: lines.RecordedTarget) -> Dialect:
     """The one that it spoke then, though its kind may choose another today."""
+    if recorded.dialect == Relayed.name:
+        return Relayed()
     for kind in (recorded.settings.kind, *_PLAIN_KINDS):
         provider = PROVIDERS[kind](recorded.upstream, recorded.settings, None, {})
         dialect = provider.dialect(recorded.model)
@@ -130,98 +120,3 @@ def dialect_of(recorded: lines.RecordedTarget) -> Dialect:
             return dialect
     problem = f"this release does not know the dialect {recorded.dialect[:64]!r}"
     raise lines.RecordingError(problem)
-
-
-class _Player(Upstreams):
-    """Answers each attempt as it was answered.
-
-    As the exchange's tape, it learns when an attempt begins.
-    """
-
-    def __init__(self, recording: lines.Recording) -> None:
-        super().__init__({})
-        self.targets: list[str] = []
-        self._start = trio.current_time()
-        self._total = recording.header.timeouts.total
-        succeeded = recording.end.outcome in ("clean", "recovered")
-        self._whole = succeeded and not recording.end.truncated
-        self._attempts: list[list[lines.TapeStep]] = []
-        for step in recording.steps:
-            if isinstance(step, lines.AttemptBegan):
-                self._attempts.append([])
-            elif not isinstance(step, lines.BytesSent):
-                self._attempts[-1].append(step)
-
-    async def until(self, at: float) -> None:
-        await trio.sleep_until(self._start + round(at / _TICK) * _TICK)
-
-    async def _before(self, step: lines.TapeStep) -> None:
-        # Whatever is in the recording beat the deadline, if only by a hair.
-        await self.until(min(step.at, self._total - 2 * _TICK))
-
-    async def send(self, access: Access, outbound: Outbound) -> Response:
-        if len(self.targets) > len(self._attempts):
-            raise Failure(Cause.UNREACHABLE, "the recording holds no further attempt")
-        steps = self._attempts[len(self.targets) - 1]
-        match steps:
-            case [lines.Head() as head, *_]:
-                await self._before(head)
-                body = _Body(self._reads(steps, paced=head.status == 200))
-                response = httpx.Response(
-                    head.status, headers=lines.raw_headers(head.headers), stream=body
-                )
-                no_socket = httpx.AsyncBaseTransport()
-                return Response(response, no_socket, Pool(), head.masks)
-            case [lines.Failed() as failed, *_] if failed.cause != Cause.STALL.label:
-                await self._before(failed)
-                raise Failure(
-                    _CAUSES.get(failed.cause, Cause.UNREACHABLE),
-                    failed.detail,
-                    delay=failed.delay,
-                )
-        await trio.sleep_forever()
-
-    async def _reads(
-        self, steps: list[lines.TapeStep], *, paced: bool
-    ) -> AsyncIterator[bytes]:
-        """The body, read by read.
-
-        An error's body is not paced: it is recorded whole, at the time when the wait
-        for it ended.
-        """
-        for step in steps:
-            if isinstance(step, lines.BytesReceived) and step.data:
-                if paced:
-                    await self._before(step)
-                yield step.data
-            elif isinstance(step, lines.BodyEnded):
-                await self._before(step)
-                if step.clean:
-                    return
-                raise httpx.ReadError("as recorded")
-            elif isinstance(step, lines.Failed) and step.cause in _UNREADABLE:
-                await self._before(step)
-                raise Failure(_CAUSES[step.cause], step.detail)
-        # A body's end is not recorded if the reply was already whole. Any other was
-        # still open.
-        completed_the_reply = self._whole and steps is self._attempts[-1]
-        if not completed_the_reply:
-            await trio.sleep_forever()
-
-    def attempt(self, target: Target) -> None:
-        self.targets.append(target.name)
-
-    def _ignore(self, *_: object, **__: object) -> None:
-        pass
-
-    head = received = body_ended = failed = sent = _ignore
-
-
-class _Body(httpx.AsyncByteStream):
-    """Recorded reads, in the form that httpx takes for a response's body."""
-
-    def __init__(self, reads: AsyncIterator[bytes]) -> None:
-        self._reads = reads
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._reads

@@ -37,6 +37,20 @@ def client_view(seen: Seen) -> Iterator[str]:
     yield _timed(seen.end_time, _ending(seen))
 
 
+def steps_view(seen: Seen) -> Iterator[str]:
+    """What a relay's far end told the near one."""
+    yield _timed(seen.head_time, _head(seen))
+    for time, line in _frames(seen, b"\n"):
+        match json.loads(line):
+            case {"step": kind, **fields} if fields:
+                yield _timed(time, f"{kind:8} {_json(fields)}")
+            case {"step": kind}:
+                yield _timed(time, kind)
+            case text:
+                yield _timed(time, f"{'text':8} {_json(text)}")
+    yield _timed(seen.end_time, _ending(seen))
+
+
 def verdict(found: Sequence[Violation]) -> list[str]:
     if not found:
         return ["contract: kept"]
@@ -69,11 +83,11 @@ def _timed(time: float, what: str) -> str:
     return f"{time:7.1f} s  {what}"
 
 
-def _frames(seen: Seen) -> Iterator[tuple[float, str]]:
+def _frames(seen: Seen, end: bytes = b"\n\n") -> Iterator[tuple[float, str]]:
     rest = b""
     time = 0.0
     for time, data in seen.chunks:
-        *frames, rest = (rest + data).split(b"\n\n")
+        *frames, rest = (rest + data).split(end)
         for frame in frames:
             yield time, frame.decode(errors="backslashreplace")
     if rest:

@@ -44,7 +44,7 @@ class Recorder:
         plan: Plan,
         trace: Trace,
     ) -> MemoryTape:
-        tape = MemoryTape(config, prompt, client.headers, plan, trace, self._has_room)
+        tape = MemoryTape(config, prompt, client, plan, trace, self._has_room)
         self._tapes[client] = tape, prompt.size
         return tape
 

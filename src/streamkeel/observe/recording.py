@@ -6,7 +6,7 @@ may go.
 
 import codecs
 import sys
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,11 +15,13 @@ from streamkeel.config.settings import Recovery, Timeouts, Upstream
 from streamkeel.core.failure import Headers, HttpError, Json
 from streamkeel.core.frontend import Frontend, Request
 from streamkeel.core.outlook import Outlook
-from streamkeel.core.prompt import Prompt
+from streamkeel.core.prompt import Addition, Prompt, Role
 from streamkeel.core.struggle import NO_STRUGGLE, Struggle
 from streamkeel.core.target import Facts
 from streamkeel.observe.trace import Outcome
 from streamkeel.protocols.frontends import FRONTENDS
+from streamkeel.protocols.relay.envelope import with_additions
+from streamkeel.protocols.relay.frontend import RELAY
 
 VERSION = 2
 _KINDS_OF_VERSION_1 = ("anthropic", "gemini", "openai", "vertex")
@@ -81,6 +83,14 @@ class Header(Line, tag="streamkeel-recording"):
     struggle: Struggle = NO_STRUGGLE  # in the client's earlier requests
 
 
+class RecordedAddition(Struct):
+    """Words that a relay's near end added to its client's messages."""
+
+    place: Annotated[int, Meta(ge=0)]
+    role: Literal["USER", "MODEL"]
+    text: str
+
+
 class Asked(Line, tag="request"):
     """The second line: the client's request."""
 
@@ -90,15 +100,28 @@ class Asked(Line, tag="request"):
     protocol: Label = "anthropic"  # as a body alone could be of several
     path: str = "/v1/messages"
     received: Annotated[int, Meta(ge=0, le=2**53)] = 0  # in seconds since 1970
+    added: list[RecordedAddition] | None = None  # a list only at a relay's far end
+
+    @property
+    def is_relayed(self) -> bool:
+        return self.added is not None
 
     @property
     def frontend(self) -> Frontend:
+        """The one that wrote the reply."""
+        if self.is_relayed:
+            return RELAY
         return _FRONTENDS[self.protocol]
 
     def prompt(self) -> Prompt:
         body, headers = msgspec.json.encode(self.body), raw_headers(self.headers)
         request = Request(self.path, self.query, headers, body, self.received)
-        return self.frontend.parse(request, room=sys.maxsize, counting=False)
+        frontend = _FRONTENDS[self.protocol]
+        prompt = frontend.parse(request, room=sys.maxsize, counting=False)
+        if self.added is None:
+            return prompt
+        additions = [Addition(a.place, Role[a.role], a.text) for a in self.added]
+        return with_additions(prompt, additions)
 
 
 class Entry(Line):
@@ -182,12 +205,16 @@ class _Version(Struct):
     version: int = 0
 
 
-def version_for(protocol: str, targets: list[RecordedTarget], *, has_pool: bool) -> int:
+def version_for(asked: Asked, targets: list[RecordedTarget], *, has_pool: bool) -> int:
     """The oldest that will do. A reader of version 1 would misread anything newer."""
-    if has_pool or any(t.settings.kind not in _KINDS_OF_VERSION_1 for t in targets):
+    if has_pool or asked.is_relayed or asked.protocol != "anthropic":
         return VERSION
-    is_known = all(target.dialect in _DIALECTS_OF_VERSION_1 for target in targets)
-    return 1 if protocol == "anthropic" and is_known else VERSION
+    for target in targets:
+        if target.settings.kind not in _KINDS_OF_VERSION_1:
+            return VERSION
+        if target.dialect not in _DIALECTS_OF_VERSION_1:
+            return VERSION
+    return 1
 
 
 def parse(data: bytes) -> Recording:

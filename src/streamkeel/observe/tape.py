@@ -14,11 +14,13 @@ from msgspec import structs
 from streamkeel.core.failure import Failure, Headers
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.target import Target
+from streamkeel.net.connection import Connection
 from streamkeel.net.masking import Masks
 from streamkeel.net.response import Response
 from streamkeel.observe import recording as lines
 from streamkeel.observe.trace import Trace
 from streamkeel.protocols.headers import without_credentials
+from streamkeel.protocols.relay.names import REPLIES
 from streamkeel.routing.config import Config
 from streamkeel.routing.health import Plan
 
@@ -42,7 +44,7 @@ class MemoryTape:
         self,
         config: Config,
         prompt: Prompt,
-        client_headers: Headers,
+        client: Connection,
         plan: Plan,
         trace: Trace,
         has_room: Callable[["MemoryTape", int], bool],
@@ -52,7 +54,8 @@ class MemoryTape:
         self.size = 0
         self.started = time.time()
         self._prompt = prompt
-        self._client_headers = client_headers
+        self._client_headers = client.headers
+        self._client_path = client.path
         self._plan = plan
         self._has_room = has_room
         self._began = trio.current_time()
@@ -105,14 +108,14 @@ class MemoryTape:
 
         This may take a while, and may run in any thread once the exchange has ended.
         """
-        prompt = self._prompt
         settings = self.config.settings
         started = datetime.fromtimestamp(self.started, UTC)
         masks = Masks(self._keys())
         targets = [_recorded(each, self.config, masks) for each in self._plan.targets]
+        asked = _asked(self._prompt, masks)
         has_pool = any(target.key for target in self._plan.targets)
         header = lines.Header(
-            lines.version_for(prompt.protocol, targets, has_pool=has_pool),
+            lines.version_for(asked, targets, has_pool=has_pool),
             self.trace.id,
             started.isoformat(timespec="milliseconds"),
             lines.RecordedRecovery(**structs.asdict(settings.recovery)),
@@ -120,14 +123,6 @@ class MemoryTape:
             targets,
             self._plan.one_try,
             self._plan.struggle,
-        )
-        asked = lines.Asked(
-            _masked(_as_text(prompt.headers), masks),
-            masks.text(prompt.query),
-            masks.json(prompt.extras),
-            prompt.protocol,
-            masks.text(prompt.path),
-            prompt.received,
         )
         steps = _without_keys(self._steps, masks)
         return lines.Recording(header, asked, steps, self._end(_last_time(steps)))
@@ -153,6 +148,8 @@ class MemoryTape:
         for step in self._steps:
             if isinstance(step, lines.Head):
                 keys += step.masks
+        if self._prompt.is_relayed:  # a proxy may have copied the path into a header
+            keys.append(self._client_path.removeprefix(REPLIES))
         return keys + self._keys_from_client()
 
     def _keys_from_client(self) -> list[str]:
@@ -174,6 +171,23 @@ def _last_time(steps: list[lines.TapeStep]) -> float:
     if not steps:
         return 0
     return steps[-1].at
+
+
+def _asked(prompt: Prompt, masks: Masks) -> lines.Asked:
+    asked = lines.Asked(
+        _masked(_as_text(prompt.headers), masks),
+        masks.text(prompt.query),
+        masks.json(prompt.extras),
+        prompt.protocol,
+        masks.text(prompt.path),
+        prompt.received,
+    )
+    if prompt.additions is not None:
+        asked.added = [
+            lines.RecordedAddition(place, role.name, masks.text(text))  # type: ignore[arg-type]
+            for place, role, text in prompt.additions
+        ]
+    return asked
 
 
 def _recorded(target: Target, config: Config, masks: Masks) -> lines.RecordedTarget:
