@@ -176,6 +176,7 @@ async def test_metrics_count_what_happened(autojump_clock, log):
         ("cooling_targets", "second"): 0,
     }
     assert {name: metrics[name] for name in expected} == expected
+    assert metrics["buffered_bytes",] > 0
 
 
 async def test_clients_cannot_add_a_series(autojump_clock, log):
@@ -186,6 +187,7 @@ async def test_clients_cannot_add_a_series(autojump_clock, log):
             await rig.send(question(model=f"unrouted-{n}"))
         after = await scrape(rig)
     assert after.keys() == before.keys()
+    assert after["buffered_bytes",] == 0
     assert after["request_causes_total", "no_route"] == 10
     assert after["request_causes_total", "unknown_model"] == 10
 

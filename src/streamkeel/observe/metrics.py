@@ -33,10 +33,14 @@ _Series = Iterable[tuple[tuple[str, ...], int]]  # label values, and a value
 
 
 def render(
-    monitor: Monitor, health: Health, providers: Mapping[str, Provider], now: float
+    monitor: Monitor,
+    health: Health,
+    providers: Mapping[str, Provider],
+    now: float,
+    buffered_bytes: int,
 ) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Collector(monitor, health, providers, now))
+    registry.register(_Collector(monitor, health, providers, now, buffered_bytes))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
@@ -50,8 +54,10 @@ class _Collector(Collector):
         health: Health,
         providers: Mapping[str, Provider],
         now: float,
+        buffered_bytes: int,
     ) -> None:
         self._monitor = monitor
+        self._buffered_bytes = buffered_bytes
         self._upstreams = list(providers)
         self._keys = Counter(
             (name, key.state)
@@ -137,6 +143,12 @@ class _Collector(Collector):
 
     def _gauges(self) -> Iterator[Metric]:
         conditions = self._conditions.items()
+        yield _gauge(
+            "buffered_bytes",
+            "Requests and relayed replies that are held in memory.",
+            [],
+            [((), self._buffered_bytes)],
+        )
         yield _gauge(
             "open_requests", "Replies under way.", [], [((), len(self._monitor.live))]
         )

@@ -187,8 +187,8 @@ class Gateway:
     async def _metrics(self, client: Connection, config: Config) -> None:
         from streamkeel.observe import metrics
 
-        now = trio.current_time()
-        body = metrics.render(self.monitor, self.health, config.providers, now)
+        now, held = trio.current_time(), self.generation.budget.bytes
+        body = metrics.render(self.monitor, self.health, config.providers, now, held)
         client.respond(200, body, [], metrics.CONTENT_TYPE)
 
 
