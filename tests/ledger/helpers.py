@@ -81,9 +81,9 @@ async def until(condition):
 
 
 @asynccontextmanager
-async def booked(path, text, *plays, keeps=False):
+async def booked(path, text, *plays, keeps=False, key=KEY):
     """A rig with a ledger, which is written at the end, or all along if it `keeps`."""
-    config = Config(settings.parse(text), {"KEY": KEY})
+    config = Config(settings.parse(text), {"KEY": key})
     for provider in config.providers.values():
         provider.lend = _without_tls(provider.lend)
     async with open_rig(config, in_turn(*plays)) as rig, trio.open_nursery() as nursery:

@@ -7,6 +7,8 @@ from ledger.helpers import CLAUDE, CLAUDE_THEN_GPT, SESSION, booked, column, row
 from msgspec import structs
 from plays import DIALECTS, NO_RECOVERY, error, says
 
+from streamkeel.lab.callers.base import Question
+from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import question
 from streamkeel.lab.frames import (
     OPENAI_DONE,
@@ -108,17 +110,6 @@ async def test_a_cut_that_is_not_mended_is_no_recovery(path, autojump_clock):
     assert spent.failed == spent.attempts == len(rig.upstream.requests)
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-async def test_each_dialect_books_every_prompt(dialect, path, autojump_clock):
-    plays = cut_after(ANSWER[:80]), goes_on_with(ANSWER)
-    async with booked(path, local(dialect), *plays) as rig:
-        assert (await rig.send(question())).text == ANSWER
-    first, second = rows(path)
-    assert (first["output"], first["estimated"]) == (20, 1)
-    assert first["input"] > 0
-    assert (second["input"], second["estimated"], second["waste"]) == (100, 0, "prompt")
-
-
 @pytest.mark.parametrize(
     "refusal",
     [error(429), error(500), Play([error_frame("anthropic")]), Play([], "reset", None)],
@@ -152,6 +143,58 @@ async def test_and_so_has_its_recovery(path, usage, autojump_clock):
     async with booked(path, CLAUDE, Play([], "stall", None), says("Hi")) as rig:
         assert (await rig.send(question())).text == "Hi"
     assert usage("--json")["total"]["recovery_dollars"] is None
+
+
+async def test_a_proxy_that_stops_waiting_has_refused_nothing(
+    path, usage, autojump_clock
+):
+    async def times_out(*_):
+        await trio.sleep(60)
+        return await send(*_)
+
+    async with booked(path, CLAUDE + NO_RECOVERY, error(504)) as rig:
+        await rig.send(question())
+        send, rig.gateway.upstreams.send = rig.gateway.upstreams.send, times_out
+        await rig.send(question())
+    assert column(path, "cost") == [0, None]
+
+
+@pytest.mark.parametrize("output", ["", ANSWER])
+async def test_an_uncounted_prompt_is_as_cached_as_the_conversations_last(
+    output, path, autojump_clock
+):
+    cached = {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 900}}
+    whole = gpt_says("Hi", completion_tokens=1, **cached)
+    cut = Play([openai_chunk({"content": output})], "reset")
+    long = question(messages=[{"role": "user", "content": "keel " * 8000}])
+    async with booked(path, local("openai") + NO_RECOVERY, whole, cut) as rig:
+        await rig.send(question(), SESSION)
+        await rig.send(long, SESSION)
+        await rig.send(long)
+    _, same, other = rows(path)
+    assert other["cache_read"] == 0
+    assert same["cache_read"] == int(other["input"] * 0.9) > 8000
+    assert same["input"] + same["cache_read"] == other["input"]
+
+
+@pytest.mark.parametrize("caller", CALLERS.values(), ids=CALLERS)
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_each_client_protocol_is_booked(caller, dialect, path, autojump_clock):
+    plays = cut_after(ANSWER[:80]), goes_on_with(ANSWER)
+    posted = caller.ask(Question())
+    async with booked(path, local(dialect), *plays) as rig:
+        seen = await rig.send(posted.body, posted.headers, "POST", posted.path)
+    assert caller.gist(seen).text == ANSWER
+    first, second = rows(path)
+    assert (first["output"], first["estimated"]) == (20, 1)
+    assert first["input"] > 0
+    assert (second["input"], second["estimated"], second["waste"]) == (100, 0, "prompt")
+
+
+async def test_a_login_in_the_settings_is_a_subscription_too(path, autojump_clock):
+    async with booked(path, CLAUDE, says("Hi"), key="sk-ant-oat01-abcdefgh") as rig:
+        await rig.send(question())
+    assert column(path, "billing") == ["subscription"]
 
 
 async def test_a_local_server_is_not_priced_by_its_models_name(

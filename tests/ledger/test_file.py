@@ -22,7 +22,8 @@ from msgspec import structs
 from plays import says
 
 from streamkeel.lab.client import question
-from streamkeel.observe.ledger import file, keeper, place, pricer
+from streamkeel.lab.upstream import Play
+from streamkeel.observe.ledger import account, file, keeper, place, pricer
 from streamkeel.observe.ledger.books import Books
 from streamkeel.observe.ledger.entry import LedgerEntry
 from streamkeel.observe.ledger.spend import Spend
@@ -213,6 +214,55 @@ async def test_a_disk_that_hangs_delays_no_reply(path, monkeypatch):
             await until(lambda: reached)
         goes_on.set()
     assert len(rows(path)) == 3
+
+
+@pytest.mark.provokes_bug
+async def test_a_bug_in_the_ledger_stops_no_gateway(path, caplog, monkeypatch):
+    monkeypatch.setattr(Books, "write", lambda *_: 1 / 0)
+    async with booked(path, CLAUDE, says("Hi"), keeps=True) as rig:
+        for _ in range(2):
+            assert (await rig.send(question())).text == "Hi"
+            await until(lambda: rig.gateway.monitor.ledger.problem)
+    assert "lacks 2 attempts" in complaints(caplog)[-1]
+
+
+async def test_open_requests_take_turns_and_a_slow_head_is_no_unknown(
+    path, monkeypatch
+):
+    monkeypatch.setattr(keeper, "OPEN_AT_ONCE", 2)
+    monkeypatch.setattr(keeper, "OPEN_SECONDS", 0.01)
+    monkeypatch.setattr(account, "_REACHED_SECONDS", 0)
+    async with (
+        booked(path, CLAUDE, Play([], "stall", None), keeps=True) as rig,
+        trio.open_nursery() as clients,
+    ):
+        for _ in range(5):
+            clients.start_soon(rig.send, question())
+        await until(lambda: column(path, "outcome") == ["open"] * 5)
+        await until(lambda: total(path).cost_in_words.startswith("~$"))
+        assert total(path).unpriced == 0
+        clients.cancel_scope.cancel()
+
+
+async def test_the_page_gets_no_figure_from_an_earlier_visit(path, monkeypatch):
+    monkeypatch.setattr(keeper, "OPEN_SECONDS", 0.01)
+    monkeypatch.setattr(keeper, "_UNWATCHED_SECONDS", 0.1)
+    async with booked(path, CLAUDE, says("Hi"), keeps=True) as rig:
+        monitor = rig.gateway.monitor
+        await until(monitor.spend_today)
+        await until(lambda: monitor.ledger._today is None)
+        assert monitor.spend_today() is None
+        await until(monitor.spend_today)
+
+
+async def test_the_page_is_told_of_a_file_that_cannot_be_read(path):
+    not_a_database(path)
+    async with booked(path, CLAUDE, says("Hi"), keeps=True) as rig:
+        await rig.send(question())
+        await until(lambda: rig.gateway.monitor.ledger.problem)
+        spend = rig.gateway.monitor.spend_today()
+    assert spend["cost"] == "unknown" and "tokens" not in spend
+    assert "damaged" in spend["problem"]
 
 
 async def test_what_waits_is_bounded_and_the_loss_is_told(

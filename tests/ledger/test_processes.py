@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -138,8 +139,48 @@ def test_a_read_only_ledger_can_be_read_and_mended(what, tmp_path):
     assert len(rows(path)) == 2
 
 
-def test_a_gateway_never_imports_the_price_table():
-    code = "import sys, streamkeel.cli.run, streamkeel.cli.serve; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "streamkeel.observe.ledger.keeper" in modules
-    assert "genai_prices" not in modules
+def without(module):
+    code = f"import sys; sys.modules[{module!r}] = None; import streamkeel.__main__"
+    return sys.executable, "-c", code
+
+
+def test_a_gateway_never_imports_the_price_table(tmp_path):
+    with (
+        upstream(says("Hi")) as up,
+        serve(tmp_path, settings_for(up.url), program=without("genai_prices")) as gw,
+    ):
+        gw.send(question())
+        wait_for(lambda: rows(ledger_in(tmp_path)))
+
+
+def test_a_python_without_sqlite_serves_without_a_ledger(tmp_path):
+    program = without("_sqlite3")
+    with (
+        upstream(says("Hi")) as up,
+        serve(tmp_path, settings_for(up.url), program=program) as gateway,
+    ):
+        assert gateway.send(question()).text == "Hi"
+        gateway.wait_for_log("no ledger is kept, as this Python lacks _sqlite3")
+
+
+def test_a_user_with_no_home_is_served_without_a_ledger(tmp_path):
+    with (
+        upstream(says("Hi")) as up,
+        serve(tmp_path, settings_for(up.url), {"HOME": "/nonexistent"}) as gateway,
+    ):
+        assert gateway.send(question()).text == "Hi"
+        gateway.wait_for_log("no ledger is kept, as there is no home")
+
+
+def test_a_reload_turns_it_on(tmp_path):
+    with upstream(says("Hi")) as up:
+        off = settings_for(up.url, top="ledger.enabled = false")
+        with serve(tmp_path, off) as gateway:
+            gateway.send(question())
+            gateway.config.write_text(settings_for(up.url))
+            gateway.process.send_signal(signal.SIGHUP)
+            gateway.wait_for_log("reloaded")
+            gateway.send(question())
+            gateway.process.terminate()
+            gateway.process.wait(60)
+    assert len(rows(ledger_in(tmp_path))) == 1

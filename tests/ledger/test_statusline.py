@@ -29,8 +29,8 @@ def patient(monkeypatch):
     monkeypatch.setattr(status_line, "_LEDGER_SECONDS", float("inf"))
 
 
-async def words(rig):
-    path = "/conversation?id=s1&model=claude-test"
+async def words(rig, session="s1"):
+    path = f"/conversation?id={session}&model=claude-test"
     seen = await rig.send(b"", None, "GET", path)
     return json.loads(seen.body)["streamkeel"]
 
@@ -70,9 +70,11 @@ async def test_the_spend_is_that_conversations_from_every_run(path):
         entry(billed=10**9),
         entry(billed=10**8, waste="all"),
         entry(billed=10**9, conversation="s2"),
+        entry(billed=10**9, conversation=""),  # as trimming leaves the older ones
     )
     async with booked(path, CLAUDE, says("Hi")) as rig:
         assert (await words(rig))["spend"] == "$1.10 (recovery $0.10)"
+        assert (await words(rig, session=""))["spend"] == ""
 
 
 async def test_it_tells_of_a_recovery_while_that_lasts(path):

@@ -59,7 +59,7 @@ async def test_todays_spend_has_the_cost_of_recovery_and_no_price_is_not_zero(
         await tab.until(r"/on recovery: ~?\$0\.0*[1-9]/.test(document.body.innerText)")
         assert await tab.texts(".problem") == [""]
         rig.gateway.monitor.ledger.problem = "the disk is full"
-        await tab.until_shown("Out of date: the disk is full")
+        await tab.until_shown("cannot be written: the disk is full")
 
 
 async def test_spend_shows_in_the_ledgers_own_words(tab):
@@ -76,5 +76,8 @@ async def test_spend_shows_in_the_ledgers_own_words(tab):
             "#spend :is(.cost, .billed, .on-recovery, .problem)",
             *("$1.23 + unknown", "123.5K tokens", "unknown, 4.1K tokens", ""),
         )
-        spend["problem"] = "the disk is full"
-        await tab.until_shown("Out of date: the disk is full")
+        spend = {"cost": "unknown", "recovery_cost": "unknown", "problem": "damaged"}
+        await tab.until_texts(
+            "#spend :is(.cost, .billed, .on-recovery, .problem)",
+            *("unknown", "", "unknown", "The ledger cannot be written: damaged"),
+        )

@@ -9,7 +9,6 @@ from contextlib import suppress
 import trio
 
 from streamkeel.daemon import memory
-from streamkeel.observe.ledger.keeper import Ledger
 from streamkeel.observe.ledger.place import ledger_path
 from streamkeel.server.gateway import Gateway
 from streamkeel.server.listen import accept_forever, accept_queued
@@ -58,12 +57,20 @@ class Service:
 
     def _start_ledger(self, nursery: trio.Nursery) -> None:
         """Also while the settings turn it off, since a reload may turn it on."""
-        if path := ledger_path():
-            ledger = Ledger(path, lambda: self._gateway.config)
-            self._gateway.monitor.ledger = ledger
-            nursery.start_soon(ledger.keep)
-        elif self._gateway.config.settings.ledger.enabled:
-            logger.warning("no ledger is kept, as there is no home or state folder")
+        path = ledger_path()
+        if path is None:
+            return self._do_without_ledger("there is no home or state folder")
+        try:
+            from streamkeel.observe.ledger.keeper import Ledger
+        except ImportError as error:  # pyenv can build a Python without SQLite
+            return self._do_without_ledger(f"this Python lacks {error.name}")
+        ledger = Ledger(path, lambda: self._gateway.config)
+        self._gateway.monitor.ledger = ledger
+        nursery.start_soon(ledger.keep)
+
+    def _do_without_ledger(self, reason: str) -> None:
+        if self._gateway.config.settings.ledger.enabled:
+            logger.warning("no ledger is kept, as %s", reason)
 
     async def _serve(self) -> None:
         async with trio.open_nursery() as handlers:

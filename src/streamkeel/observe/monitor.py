@@ -70,28 +70,33 @@ class Monitor:
         """The request has been read and routed, and its first attempt comes next."""
         prompt = turn.prompt
         if trace.session and not prompt.client.purpose_of(prompt):
-            self._latest.put(hash((trace.session, trace.model)), trace)
+            self._latest.put(_thread_of(trace.session, trace.model), trace)
         if self.ledger:
             self.ledger.began(trace, turn, config)
 
     def latest_of(self, session: str, model: str) -> Turnout | None:
         """Of the conversation's own requests for that model, and not its errands."""
-        latest = self._latest.get(hash((session, model)))
+        latest = self._latest.get(_thread_of(session, model))
         if isinstance(latest, Trace):
             return _turnout(latest)
         return latest
 
     def spend_today(self) -> Json | None:
         """For the page. It does no I/O, and is None until the ledger has been read."""
-        if not self.ledger or not (spend := self.ledger.today()):
+        if not self.ledger:
             return None
-        return {
-            "tokens": spend.tokens,
-            "cost": spend.cost_in_words,
-            "recovery_tokens": spend.recovery_tokens,
-            "recovery_cost": spend.recovery_in_words,
-            "problem": self.ledger.problem,
-        }
+        problem = self.ledger.problem
+        if spend := self.ledger.today():
+            return {
+                "tokens": spend.tokens,
+                "cost": spend.cost_in_words,
+                "recovery_tokens": spend.recovery_tokens,
+                "recovery_cost": spend.recovery_in_words,
+                "problem": problem,
+            }
+        if problem:
+            return {"cost": "unknown", "recovery_cost": "unknown", "problem": problem}
+        return None
 
     def closed(self, trace: Trace) -> None:
         self.live.pop(trace.id, None)
@@ -104,21 +109,30 @@ class Monitor:
         fields = summarize(trace, now)
         self.totals.add(trace, fields)
         self.conditions.note(trace, now)
-        words = {
-            **fields,
-            "cause": fields["cause"] or "-",
-            "restarted": "yes" if trace.restarted else "no",
-            "target": _word(fields["target"]),
-            "model": _word(fields["model"]),
-        }
-        for remark in trace.remarks:
-            logger.warning("in request %s, %s", trace.id, remark)
-        logger.info(_LINE, words, extra={"fields": fields})
-        conversation = hash((trace.session, trace.model))
-        if self._latest.get(conversation) is trace:
-            self._latest[conversation] = _turnout(trace)
+        _log(trace, fields)
+        thread = _thread_of(trace.session, trace.model)
+        if self._latest.get(thread) is trace:
+            self._latest[thread] = _turnout(trace)
         if self.ledger:
             self.ledger.ended(trace, now)
+
+
+def _log(trace: Trace, fields: Json) -> None:
+    words = {
+        **fields,
+        "cause": fields["cause"] or "-",
+        "restarted": "yes" if trace.restarted else "no",
+        "target": _word(fields["target"]),
+        "model": _word(fields["model"]),
+    }
+    for remark in trace.remarks:
+        logger.warning("in request %s, %s", trace.id, remark)
+    logger.info(_LINE, words, extra={"fields": fields})
+
+
+def _thread_of(session: str, model: str) -> int:
+    """A number, since a client chooses how long both names are."""
+    return hash((session, model))
 
 
 def _turnout(trace: Trace) -> Turnout:

@@ -40,7 +40,7 @@ def _target(latest: Turnout | None, config: Config, model: str) -> str:
 
 
 async def _spend(monitor: Monitor, config: Config, session: str) -> str:
-    if not (monitor.ledger and config.settings.ledger.enabled):
+    if not (session and monitor.ledger and config.settings.ledger.enabled):
         return ""
     spend = None
     with trio.move_on_after(_LEDGER_SECONDS):

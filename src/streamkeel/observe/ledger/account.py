@@ -11,6 +11,7 @@ from streamkeel.core.failure import Cause
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.resume import Way
 from streamkeel.core.turn import Turn
+from streamkeel.observe.ledger.cache_shares import CacheShares
 from streamkeel.observe.ledger.entry import NANO, Billing, LedgerEntry
 from streamkeel.observe.summary import LONGEST_NAME
 from streamkeel.observe.trace import Trace
@@ -23,7 +24,8 @@ _MOST_TOKENS = 10**9
 _MOST_DOLLARS = 10**5
 # A request that breaks sooner, with no response, met a stale or refused connection.
 _REACHED_SECONDS = 3
-_LOGIN_TOKEN = b"sk-ant-oat"  # how the token of a Claude subscription begins
+_TIMED_OUT = (504, 524)  # a proxy stopped waiting, and the model may have gone on
+_LOGIN_TOKEN = "sk-ant-oat"  # how the token of a Claude subscription begins
 # With these the upstream has turned nothing down, so it may have been at work.
 _NO_REFUSAL = {
     *(None, Cause.RESET, Cause.EOF, Cause.STALL),
@@ -38,7 +40,10 @@ class Account:
     An attempt's entry keeps its time and number, so a later one replaces it.
     """
 
-    def __init__(self, trace: Trace, turn: Turn, config: Config, now: float) -> None:
+    def __init__(
+        self, trace: Trace, turn: Turn, config: Config, shares: CacheShares, now: float
+    ) -> None:
+        self._shares = shares
         self._trace = trace
         self._turn = turn
         self._providers = config.providers
@@ -55,6 +60,8 @@ class Account:
             entries.append(entry)
         if len(entries) > 1:
             _mark_waste(entries, records)
+        if entries and not entries[-1].estimated and entries[-1].prompt:
+            self._shares.learn(entries[-1])
         return entries
 
     def _entry(self, number: int, record: Record) -> LedgerEntry:
@@ -87,15 +94,22 @@ class Account:
             entry.estimated = int(record.status != 0)
         elif entry.billed is None and entry.used_anything:
             entry.estimated = int(usage.estimated or entry.outcome != "ok")
-        if entry.prompt or entry.billed is not None:
+        if entry.billed is not None:
             return
-        if record.cause not in _NO_REFUSAL:
+        if usage.estimated:
+            self._shares.estimate(entry, entry.prompt)
+        elif not entry.prompt:
+            self._count_unheard(entry, record, now)
+
+    def _count_unheard(self, entry: LedgerEntry, record: Record, now: float) -> None:
+        """With no count from the upstream, it costs nothing, an estimate or unknown."""
+        if not _may_have_worked(record, now):
             return
-        if record.status == 200:
-            entry.input, entry.estimated = self._estimated_prompt, 1
-        elif not record.status:
-            lasted = (record.ended or now) - record.began
-            entry.estimated = int(lasted >= _REACHED_SECONDS)
+        # Many a model thinks before its head is sent, so an open one is no mystery.
+        if record.status == 200 or record.ended is None:
+            self._shares.estimate(entry, self._estimated_prompt)
+        else:
+            entry.estimated = 1  # with no tokens, which makes its cost unknown
 
     @cached_property
     def _estimated_prompt(self) -> int:
@@ -133,10 +147,10 @@ def _address_of(base_url: str) -> str:
 def _billing_of(provider: Provider, prompt: Prompt) -> Billing:
     if provider.settings.kind == "streamkeel":
         return "relay"
+    credential = provider.key or ""
     if provider.passes_credentials:
-        if _LOGIN_TOKEN in dict(prompt.headers).get(b"authorization", b""):
-            return "subscription"
-    if _is_a_plan(provider.base_url):
+        credential = dict(prompt.headers).get(b"authorization", b"").decode("latin-1")
+    if _LOGIN_TOKEN in credential or _is_a_plan(provider.base_url):
         return "subscription"
     return "metered"
 
@@ -148,6 +162,17 @@ def _is_a_plan(base_url: str) -> bool:
     if url.hostname not in ("api.z.ai", "open.bigmodel.cn", "api.kimi.com"):
         return False
     return "coding" in url.path.split("/")
+
+
+def _may_have_worked(record: Record, now: float) -> bool:
+    has_waited = (record.ended or now) - record.began >= _REACHED_SECONDS
+    if record.status in _TIMED_OUT:
+        return has_waited
+    if record.cause not in _NO_REFUSAL:
+        return False
+    if record.status:
+        return record.status == 200
+    return has_waited
 
 
 def _outcome_of(record: Record) -> str:

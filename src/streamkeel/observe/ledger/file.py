@@ -132,6 +132,7 @@ def _prepare(connection: sqlite3.Connection) -> None:
             raise
     connection.execute("PRAGMA synchronous = NORMAL")
     connection.execute(f"PRAGMA journal_size_limit = {_JOURNAL_BYTES}")
+    connection.execute("PRAGMA temp_store = MEMORY")  # a sandbox may have no /tmp
     connection.execute(f"PRAGMA cache_size = -{_CACHE_KB}")
     connection.execute("BEGIN IMMEDIATE")
     with connection:

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 from math import inf
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +17,7 @@ from streamkeel.observe.bugs import log_bug
 from streamkeel.observe.ledger import pricer
 from streamkeel.observe.ledger.account import Account
 from streamkeel.observe.ledger.books import Books
+from streamkeel.observe.ledger.cache_shares import CacheShares
 from streamkeel.observe.ledger.entry import PENDING, LedgerEntry
 from streamkeel.observe.ledger.file import LedgerError
 from streamkeel.observe.ledger.prices import Listing, Tariff
@@ -26,10 +28,12 @@ from streamkeel.routing.config import Config
 T = TypeVar("T")
 BATCH_SECONDS = 0.1  # under load it writes this often, and not once a request
 OPEN_SECONDS = 1  # between two entries of a request that is still open
+OPEN_AT_ONCE = 250  # more take turns, or the replies would wait for their entries
 RETRY_SECONDS = 5
 MOST_WAITING = 50_000  # entries, of about 400 bytes each
 _TABLE_RETRY_SECONDS = 600
 _LAST_WRITE_SECONDS = 5
+_UNWATCHED_SECONDS = 5
 logger = logging.getLogger("streamkeel")
 
 
@@ -48,6 +52,7 @@ class Ledger:
         self._one_write = trio.Lock()
         self._current_config = current_config
         self._accounts: dict[str, Account] = {}  # of the open requests
+        self._shares = CacheShares()
         self._waiting: dict[tuple[str, int], LedgerEntry] = {}
         self._dropped = 0
         self._tariffs: Bounded[Listing, Tariff] = Bounded()
@@ -59,7 +64,8 @@ class Ledger:
 
     def began(self, trace: Trace, turn: Turn, config: Config) -> None:
         if config.settings.ledger.enabled:
-            self._accounts[trace.id] = Account(trace, turn, config, trio.current_time())
+            now = trio.current_time()
+            self._accounts[trace.id] = Account(trace, turn, config, self._shares, now)
             self._has_news.set()
 
     def ended(self, trace: Trace, now: float) -> None:
@@ -68,7 +74,7 @@ class Ledger:
             self._has_news.set()
 
     def today(self) -> Spend | None:
-        """As last read, which a call brings about again."""
+        """As read a moment ago, or else None. A call has it read again."""
         if not self._current_config().settings.ledger.enabled:
             return None
         self._is_watched.set()
@@ -89,19 +95,28 @@ class Ledger:
     async def keep(self) -> None:
         """Until it is cancelled, when it writes what is left."""
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._write_forever)
-                nursery.start_soon(self._price_forever)
-                nursery.start_soon(self._read_today_forever)
-        except Exception as error:  # replies matter more than their ledger
-            log_bug(error, "-")
-            self.problem = "an internal error stopped it"
+            with self._surviving_bugs():
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._write_forever)
+                    nursery.start_soon(self._price_forever)
+                    nursery.start_soon(self._read_today_forever)
+            await trio.sleep_forever()
         finally:
             with trio.move_on_after(_LAST_WRITE_SECONDS, shield=True):
-                await self._write()
-                await self._in_thread(self._books.close)
+                with self._surviving_bugs():
+                    await self._write()
+                    await self._in_thread(self._books.close)
             if lost := self._dropped + len(self._waiting):
                 logger.warning("the ledger lacks %d attempts of this process", lost)
+
+    @contextmanager
+    def _surviving_bugs(self) -> Iterator[None]:
+        """Replies matter more than their ledger."""
+        try:
+            yield
+        except Exception as error:
+            log_bug(error, "-")
+            self.problem = "an internal error stopped it"
 
     def _queue(self, entries: list[LedgerEntry]) -> None:
         for entry in entries:
@@ -110,6 +125,12 @@ class Ledger:
                 self._waiting[key] = entry
             elif not entry.open:
                 self._dropped += 1
+
+    def _queue_open(self, now: float) -> None:
+        for request in list(islice(self._accounts, OPEN_AT_ONCE)):
+            account = self._accounts.pop(request)
+            self._accounts[request] = account  # to the back of the line
+            self._queue(account.entries(now, is_open=True))
 
     async def _write_forever(self) -> None:
         open_due = inf
@@ -120,8 +141,7 @@ class Ledger:
             now = trio.current_time()
             if now >= open_due:
                 open_due = inf
-                for account in self._accounts.values():
-                    self._queue(account.entries(now, is_open=True))
+                self._queue_open(now)
             if self._accounts:
                 open_due = min(open_due, now + OPEN_SECONDS)
             if self._waiting:
@@ -186,7 +206,11 @@ class Ledger:
 
     async def _read_today_forever(self) -> None:
         while True:
-            await self._is_watched.wait()
+            with trio.move_on_after(_UNWATCHED_SECONDS):
+                await self._is_watched.wait()
+            if not self._is_watched.is_set():
+                self._today = None  # the next viewer may come on another day
+                await self._is_watched.wait()
             self._is_watched = trio.Event()
             day = time.strftime("%Y-%m-%d")
             try:

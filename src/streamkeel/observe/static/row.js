@@ -94,7 +94,7 @@ function why(request, steps, phrases) {
   const failure = steps.findLast((step) => step.cause === request.cause);
   if (failure && targetsOf(request).length > 1) cause = `${failure.leg.target}: ${cause}`;
   return joined(
-    request.outcome === "refused" && `HTTP ${request.status}`,
+    request.outcome === "refused" && request.status !== 200 && `HTTP ${request.status}`,
     cause,
     request.attempts > 1 && plural(request.attempts, "attempt"),
     request.reattaches && plural(request.reattaches, "reattach", "reattaches"),

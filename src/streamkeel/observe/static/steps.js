@@ -68,6 +68,7 @@ function attemptLabel(note, from, to) {
 
 function ending({ outcome, cause, status }, phrases) {
   if (outcome === "cut") return `gave up, and told the client that the reply is incomplete: ${phrases[cause]}`;
+  if (outcome === "refused" && status === 200) return `gave the client an error in the stream: ${phrases[cause]}`;
   if (outcome === "refused") return `gave the client HTTP ${status}: ${phrases[cause]}`;
   if (outcome === "client_left") return "the client left";
   return "the reply is whole";

@@ -25,11 +25,12 @@ export function drawTotals(snapshot) {
 function drawSpend(spend) {
   $("#spend").hidden = !spend;
   if (!spend) return;
+  const wasRead = "tokens" in spend;
   fill($("#spend"), {
     cost: spend.cost,
-    billed: `${compact(spend.tokens)} tokens`,
-    "on-recovery": `${spend.recovery_cost}, ${compact(spend.recovery_tokens)} tokens`,
-    problem: spend.problem && `Out of date: ${spend.problem}`,
+    billed: wasRead ? `${compact(spend.tokens)} tokens` : "",
+    "on-recovery": spend.recovery_cost + (wasRead ? `, ${compact(spend.recovery_tokens)} tokens` : ""),
+    problem: spend.problem && `The ledger cannot be written: ${spend.problem}`,
   });
 }
 
