@@ -7,10 +7,12 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import trio
 from core.helpers import gateway, goes_on_with
+from frontends.responses_talk import ask, gist
 from plays import error, says
 
 from streamkeel.lab import client
 from streamkeel.lab import responses_frames as write
+from streamkeel.lab.callers.responses import response_of
 from streamkeel.lab.client import question
 from streamkeel.lab.contract import violations
 from streamkeel.lab.faults import Fault, broken, paced
@@ -92,6 +94,16 @@ async def test_a_cut_anywhere_loses_and_repeats_nothing(fault, autojump_clock):
         assert is_whole(seen), at
         assert paths(rig) == ["/responses", JOB], at
         assert "c2lnbmF0dXJl" in seen.blocks[0]["signature"]
+
+
+async def test_a_responses_client_notices_no_cut_and_no_background(autojump_clock):
+    for count in range(1, len(FRAMES)):
+        cut = Play(FRAMES[:count], "reset")
+        async with gateway("responses", Jobs([cut]), more=ON) as rig:
+            seen = await ask(rig)
+        assert (gist(seen).text, len(gist(seen).calls)) == (ANSWER, 1)
+        assert response_of(seen)["background"] is False
+        assert paths(rig) == ["/responses", JOB]
 
 
 async def test_any_number_of_cuts_uses_no_attempt(autojump_clock):

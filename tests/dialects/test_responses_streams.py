@@ -405,7 +405,8 @@ def test_one_misplaced_event_never_doubles_or_swaps_messages(layout):
     frames, streams = write.numbered(whole), []
     for at in range(1, len(whole) - 1):
         before, after = frames[:at], frames[at + 1 :]
-        streams.append([frames[0], frames[at], *before[1:], *after])
+        for to in range(1, at):
+            streams.append([*before[:to], frames[at], *before[to:], *after])
         if ".added" not in whole[at]["type"]:
             [strayed] = write.numbered([{**whole[at], "output_index": 7}], at)
             streams.append([*before, strayed, *after])

@@ -122,3 +122,17 @@ async def test_codex_cannot_ask_for_events_with_no_number(autojump_clock):
         await ask(rig, headers={**AS_CODEX, header: "delta.sequence_number"})
     [passed] = rig.upstream.requests
     assert header not in passed.headers and "thread-id" in passed.headers
+
+
+async def test_an_answer_that_is_joined_to_a_commentary_is_final(autojump_clock):
+    def saying(text, phase):
+        message = script.message([text], phase=phase)
+        return script.numbered(script.reply([message], script.counts(9, 9)))
+
+    def goes_on(request):
+        return Play(saying(rest_of(ANSWER, request), "final_answer"))
+
+    cut = Play(saying(ANSWER[:300], "commentary")[:-1], "reset")
+    async with gateway("responses", cut, goes_on) as rig:
+        seen = await ask(rig)
+    assert (gist(seen).text, output(seen)[-1]["phase"]) == (ANSWER, "final_answer")

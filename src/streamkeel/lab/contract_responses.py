@@ -60,11 +60,17 @@ class _Messages:
 def read_responses(events: Iterable[Json | None]) -> tuple[str, bool]:
     """The text up to the end or the first fault, and whether the reply was whole."""
     messages, numbers = _Messages(), list[int]()
+    spare = 0  # numbers that deltas may have used without showing them
     try:
         for event in events:
             if event is None or event.get("error") or event.get("type") == "error":
                 break
-            in_step = _is_in_step(numbers, event.get("sequence_number"))
+            number = event.get("sequence_number")
+            in_step = _is_in_step(numbers, number, spare)
+            if isinstance(number, int):
+                spare = 0
+            elif _string(event.get("type")).endswith(".delta"):
+                spare += 1
             if not in_step:
                 messages.lose_the_thread()
             kind = _string(event.get("type")).partition("response.")[2]
@@ -76,13 +82,13 @@ def read_responses(events: Iterable[Json | None]) -> tuple[str, bool]:
     return messages.text, False
 
 
-def _is_in_step(numbers: list[int], number: object) -> bool:
+def _is_in_step(numbers: list[int], number: object, spare: int) -> bool:
     if not isinstance(number, int):
         return True
     numbers.append(number)
     if numbers[0] == number and len(set(numbers)) == 1:
         return True  # the server does not count
-    return number == numbers[-2] + 1
+    return 1 <= number - numbers[-2] <= 1 + spare
 
 
 def _ending(kind: str, response: object, text: str) -> tuple[str, bool]:

@@ -28,6 +28,7 @@ _ECHOED: Json = {
     "text": {"format": {"type": "text"}},
     "top_p": None,
 }
+_UNCHANGING = ("id", "object", "model", "created_at", "background")
 
 
 class ResponseCollector:
@@ -61,6 +62,7 @@ class ResponseCollector:
             "store": False,
             **self._echoes(),
             **extras,
+            "background": False,  # whatever the upstream was asked for
             "object": "response",
             "model": self._prompt.model,
             "status": "in_progress",
@@ -148,7 +150,7 @@ class ResponseCollector:
     def _final(self, ending: Json, usage: Usage) -> Json:
         """It keeps the id that it began under, unless it is stored under another."""
         began = self._response
-        same = {name: began[name] for name in ("id", "object", "model", "created_at")}
+        same = {name: began[name] for name in _UNCHANGING}
         if ending.get("store") is True and ending.get("id"):
             same["id"] = ending["id"]  # `previous_response_id` must find all of it
         gathered = {"output": self._output, "usage": endings.counts(usage)}

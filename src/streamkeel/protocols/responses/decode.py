@@ -17,7 +17,7 @@ from streamkeel.protocols.decoding import object_in
 from streamkeel.protocols.errors.judge import classify
 from streamkeel.protocols.responses import reading
 from streamkeel.protocols.responses.assembly import Assembler
-from streamkeel.protocols.responses.outputs import MessageOutput, OutputItem
+from streamkeel.protocols.responses.outputs import MessageOutput, OutputItem, string_in
 from streamkeel.protocols.responses.shapes import (
     ENDINGS,
     KEEPALIVES,
@@ -55,11 +55,12 @@ class Numbering:
         self.was_broken = False
         self._last: int | None = None
         self._counts = False  # some servers give every event the same number
-        self._unnumbered = 0  # events since the last; each may have used up a number
+        self._unnumbered = 0  # deltas since the last; each may have used up a number
 
-    def is_in_step(self, number: object) -> bool:
+    def is_in_step(self, frame: Json) -> bool:
+        number = frame.get("sequence_number")
         if not isinstance(number, int):
-            self._unnumbered += 1
+            self._unnumbered += str(frame.get("type")).endswith(".delta")
             return True
         last, self._last = self._last, number
         unnumbered, self._unnumbered = self._unnumbered, 0
@@ -109,9 +110,7 @@ class ResponsesDecoder(Assembler):
             raise
         if frame.get("error") or frame.get("type") in ("error", "response.error"):
             raise classify(None, data)
-        if frame.get("type") in KEEPALIVES and "sequence_number" not in frame:
-            return
-        self._in_step = self._numbering.is_in_step(frame.get("sequence_number"))
+        self._in_step = self._numbering.is_in_step(frame)
         if not self._in_step:
             self._doubt_open_items()
         self._handle(frame)
@@ -169,6 +168,8 @@ class ResponsesDecoder(Assembler):
             output = self._begin({"type": holder, "id": event.item_id}, index)
             if not self._in_step:
                 output.doubt()
+        elif is_whole:
+            self._check_is_its_end(output, event.item_id)
         return output
 
     def _item(self, event: StreamEvent, *, is_done: bool) -> None:
@@ -181,7 +182,9 @@ class ResponsesDecoder(Assembler):
             if is_done:
                 self._check_turn_of(item["type"])
             output = self._begin(item, index)
-        elif not (is_done or output.is_done):
+        elif is_done:
+            self._check_is_its_end(output, string_in(item, "id"))
+        elif not output.is_done:
             output.introduce(item)
         if is_done and not output.is_done:
             output.is_stated = True
@@ -191,6 +194,11 @@ class ResponsesDecoder(Assembler):
         """A message that comes whole and unannounced may be early, or an echo."""
         is_one_open = self._message is not None and not self._message.is_stated
         if kind == "message" and (is_one_open or not self._in_step):
+            raise Failure(Cause.MALFORMED)
+
+    def _check_is_its_end(self, output: OutputItem, item_id: str | None) -> None:
+        """Some servers change ids as they go. Out of step, it may be another's end."""
+        if not self._in_step and item_id and item_id != output.id:
             raise Failure(Cause.MALFORMED)
 
     def _pass_on(self, name: str, frame: Json) -> None:

@@ -194,6 +194,8 @@ def _field_of(kind: str) -> ThinkingField:
 
 def _has_news(done: Json, added: Json) -> bool:
     """Whether the finished item says something that no other event has told."""
+    if done.get("phase") == "final_answer":
+        return True  # a resume may have joined its text to a commentary
     known = ("id", "type", "role", "status", "content")
     return any(name not in known and done[name] != added.get(name) for name in done)
 
