@@ -336,13 +336,21 @@ async def test_our_own_document_goes_back_with_no_field_that_groq_refuses(
     assert sent(rig)["messages"][1] == {"role": "assistant", "content": "Yes."}
 
 
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "messages.1.FIELD: Extra inputs are not permitted",
+        "must be satisfied[('messages.1' : property 'FIELD' is unsupported)]",
+        '{"loc": ["assistant", "FIELD"], "msg": "Extra inputs are not permitted"}',
+    ],
+)
 @pytest.mark.parametrize("field", ["annotations", "novel"])
 async def test_another_providers_field_is_left_out_of_a_reply_once_it_is_refused(
-    autojump_clock, field
+    autojump_clock, field, wording
 ):
     reply = called("a", annotations=[{"n": 1}], name="me")
     reply["tool_calls"][0]["novel"] = 1
-    refusal = error(400, f"messages.1.{field}: Extra inputs are not permitted")
+    refusal = error(400, wording.replace("FIELD", field))
     async with same_model(refusal, says("Yes.")) as rig:
         assert gist(await chat(rig, user("Hi."), reply, result("a"))).text == "Yes."
 

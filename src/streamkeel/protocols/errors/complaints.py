@@ -49,7 +49,10 @@ class Complaint(Enum):
         r"Unexpected value\(s\)((?:(?!Unexpected value)[^.])*?)"
         r"for the\s+`anthropic-beta`"
     )
-    EXTRA_FIELD = r"\b(\w++): Extra inputs are not permitted"
+    EXTRA_FIELD = (  # also in Mistral's and Groq's words
+        r"\b(\w++)(?:(?:: |\W{1,20}msg\W{1,20})Extra inputs are not permitted"
+        r"|' is unsupported\))"
+    )
     ADAPTIVE_THINKING = r"adaptive thinking is not supported"
     THINKING_BUDGET = r"thinking\.type\.enabled\W+is not supported"
     EFFORT = r"not support the effort parameter"
