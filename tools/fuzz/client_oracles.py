@@ -1,9 +1,11 @@
 """What must hold for a client of any protocol, and at both ends of a relay."""
 
+import json
 from collections.abc import Iterator
 from functools import cache
 
 import msgspec
+from msgspec import structs
 
 from rig.asks import target_for
 from streamkeel.config import settings
@@ -12,12 +14,14 @@ from streamkeel.core.frontend import Job
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.target import Target
 from streamkeel.core.tether import Hold, Tether
-from streamkeel.lab.callers.base import Posted, Question
+from streamkeel.lab.callers.base import Gist, Posted, Question
 from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import Seen
+from streamkeel.lab.contract_upstream import json_object
 from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.frames import Call, Think, frames
 from streamkeel.lab.rig import MODELS
+from streamkeel.protocols.decoding import object_in
 from streamkeel.protocols.relay import names, steps
 from streamkeel.protocols.relay.frontend import RELAY
 from streamkeel.protocols.relay.tether import RelayTether
@@ -28,6 +32,7 @@ from .exchanges import (
     AGAIN,
     FRONTEND,
     RESET,
+    Body,
     draw,
     exchange,
     parsed,
@@ -99,24 +104,65 @@ def envelope(data: bytes) -> None:
     check_prompt(prompt)
     dialect = _drawn_dialect(data)
     answer = _answer(dialect, prompt, data)
-    log = log_of(exchange(RELAY, prompt, target_for(dialect), [answer]))
-    _check(
-        prompt.protocol,
-        _near_end(msgspec.structs.replace(prompt, additions=None), log, len(log)),
-    )
+    _check(prompt.protocol, _through_a_relay(prompt, dialect, [answer], data))
+
+
+def relay_pair(data: bytes) -> None:
+    """A relay changes nothing that a reply says, on a route of one protocol."""
+    protocol, prompt, stream = _named_in(data)
+    bodies = [list(reads(stream, read_size(data)))]
+    relayed = _through_a_relay(prompt, protocol, bodies, data)
+    _check(protocol, relayed)
+    direct = exchange(FRONTEND[protocol], prompt, target_for(protocol), bodies)
+    if direct.status == relayed.status:  # the far end may have sent its head
+        assert _said(protocol, direct) == _said(protocol, relayed), "it was changed"
 
 
 def relay_log(data: bytes) -> None:
-    """Whatever a far end sends, the reply is legal.
+    """No steps make a near end raise, and a reply that it must end itself is legal.
 
-    The input's first line names the client's protocol.
+    It trusts a far end's extras, and its verdict on a finished reply. `relay_pair`
+    covers those.
     """
-    name, _, log = data.partition(b"\n")
+    protocol, prompt, log = _named_in(data)
+    log = b"\n".join(map(_without_extras, log.split(b"\n")))
+    seen = _near_end(prompt, log, read_size(data))
+    if b'"finish"' not in log:
+        _check(protocol, seen)
+
+
+def _without_extras(line: bytes) -> bytes:
+    step = json_object(line.replace(names.HEARTBEAT, b""))
+    if step is None:
+        return line
+    if step.get("step") in ("aside", "detail", "sealed"):  # which are nothing else
+        return b'""'
+    for holder in (step, object_in(step, "usage")):
+        holder.pop("extras", None)
+    return json.dumps(step).encode()
+
+
+def _named_in(data: bytes) -> tuple[str, Prompt, bytes]:
+    """A question in the protocol that the first line names, and the other lines."""
+    name, _, rest = data.partition(b"\n")
     protocol = name.decode("latin-1")
     if protocol not in CALLERS:
         protocol = "anthropic"
-    prompt = prompt_for(protocol, asked(protocol, stream=bool(draw(data, 3))))
-    _check(protocol, _near_end(prompt, log, read_size(data)))
+    posted = asked(protocol, stream=bool(draw(data, 3)))
+    return protocol, prompt_for(protocol, posted), rest
+
+
+def _through_a_relay(
+    prompt: Prompt, dialect: DialectName, bodies: list[Body], data: bytes
+) -> Seen:
+    at_far_end = structs.replace(prompt, additions=prompt.additions or [])
+    log = log_of(exchange(RELAY, at_far_end, target_for(dialect), bodies))
+    return _near_end(structs.replace(prompt, additions=None), log, read_size(data))
+
+
+def _said(protocol: str, seen: Seen) -> Gist:
+    """Usage is left out: after a cut it is an estimate."""
+    return CALLERS[protocol].gist(seen)._replace(input_tokens=0, output_tokens=0)
 
 
 def log_of(seen: Seen) -> bytes:
@@ -153,7 +199,7 @@ def _stream(protocol: str, dialect: DialectName, data: bytes) -> None:
             frontend, prompt, target_for(dialect), bodies, is_late=prompt.stream
         )
         _check(protocol, seen)
-        gists.append(caller.gist(seen)._replace(input_tokens=0, output_tokens=0))
+        gists.append(_said(protocol, seen))
     assert gists[0] == gists[1], "the reply depends on where the reads end"
     if seen.status == 200:
         check_prompt(prompt_for(protocol, caller.follow_up(posted, seen, "Go on.")))

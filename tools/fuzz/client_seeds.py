@@ -51,6 +51,14 @@ def logs() -> list[bytes]:
     return found
 
 
+def named_streams() -> list[bytes]:
+    return [
+        protocol.encode() + b"\n" + body
+        for protocol in CALLERS
+        for body in fixtures(protocol)
+    ]
+
+
 def jobs() -> list[bytes]:
     _, *rest = responses_events([Think("Hm."), "A keel", Call("read", {"path": "a"})])
     created = responses_frames.lifecycle("created", "queued", background=True)

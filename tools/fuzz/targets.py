@@ -46,6 +46,9 @@ TARGETS = {
     ),
     "envelope": Target(client_oracles.envelope, client_seeds.envelopes, _RELAY_WORDS),
     "relay-log": Target(client_oracles.relay_log, client_seeds.logs, _RELAY_WORDS),
+    "relay-pair": Target(
+        client_oracles.relay_pair, client_seeds.named_streams, "protocols/*/*decode.py"
+    ),
     "errors": Target(oracles.error, seeds.errors, "protocols/errors/*.py"),
     "requests": Target(
         oracles.request,
