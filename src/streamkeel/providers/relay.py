@@ -5,8 +5,10 @@ from urllib.parse import urlsplit
 from streamkeel.config.keys import GATEWAY_KEY_HEADER
 from streamkeel.config.settings import SettingsError
 from streamkeel.core.dialect import Dialect
+from streamkeel.core.target import Access
 from streamkeel.net.proxies import is_loopback
 from streamkeel.protocols.relay.dialect import Relayed
+from streamkeel.protocols.relay.names import REPLIES
 from streamkeel.providers.base import Provider
 
 
@@ -21,6 +23,13 @@ class RelayProvider(Provider):
 
     def key_header(self, key: str) -> tuple[bytes, bytes]:
         return GATEWAY_KEY_HEADER, key.encode()
+
+    async def lend(self, path: str) -> Access:
+        """A reply's id is masked like a key, since a proxy's error may quote it."""
+        access = await super().lend(path)
+        if not path.startswith(REPLIES):
+            return access
+        return access._replace(secrets=[*access.secrets, path.removeprefix(REPLIES)])
 
     def advice_on_credentials(self) -> str:
         return "use the key that `streamkeel pair` prints on the far machine"

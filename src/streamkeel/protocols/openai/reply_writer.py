@@ -153,7 +153,7 @@ class ChatWriter(ABC):
     def _finish_reason(self, stop: Stop) -> str:
         if stop is Stop.CALL and self._is_legacy:
             return "function_call"
-        if stop is Stop.REFUSAL and self._fields == ("refusal",):
+        if stop is Stop.REFUSAL and self._fields == ("refusal",) and not self._calls:
             return "stop"  # the model's own, which the field shows
         return _FINISH_REASONS.get(stop, "length")
 
