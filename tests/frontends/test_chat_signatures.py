@@ -160,3 +160,11 @@ async def test_it_stays_here_when_the_history_moves_to_another_protocol(
     request = json.dumps(sent(rig))
     assert "Its text." in request and "earlier tool call" not in request
     assert "streamkeel" not in request
+
+
+async def test_a_reply_never_goes_back_to_claude_ending_in_thinking(autojump_clock):
+    async with gateway("anthropic", says("Yes.", Think("Hm."), "\n")) as rig:
+        message = (await chat(rig, stream=False)).json["choices"][0]["message"]
+        await chat(rig, user("Hi."), message, user("?"), reasoning_effort="high")
+
+    assert sent(rig)["messages"][1]["content"] == [{"type": "text", "text": "Yes."}]

@@ -47,6 +47,8 @@ def messages_of(speeches: list[Speech], *, with_thinking: bool) -> list[Json]:
         pieces = [piece for piece in speech.pieces if not _is_blank(piece)]
         if not with_thinking:
             pieces = [piece for piece in pieces if not isinstance(piece, Thought)]
+        while pieces and isinstance(pieces[-1], Thought):
+            pieces.pop()  # only white space followed it, and it cannot come last
         role = "assistant" if speech.by_model else "user"
         content = list(map(_block, pieces or ["(empty)"]))
         messages.append({"role": role, "content": content})
