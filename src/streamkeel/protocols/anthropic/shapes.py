@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from streamkeel.core.failure import Json
-from streamkeel.protocols.parsing import checked as checked
 
 Blocks = str | list[Json]
 _StopSequence = Annotated[str, Meta(max_length=256)]

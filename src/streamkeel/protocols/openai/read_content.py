@@ -7,7 +7,6 @@ from streamkeel.protocols.openai.request_shapes import ChatPart, FileField
 from streamkeel.protocols.parsing import checked
 
 _ONLY_NATIVE = "works only on an OpenAI-compatible upstream"
-USUAL_IMAGE = "image/jpeg"
 
 
 def parts_of(content: str | list[Json] | None, where: str) -> list[Part]:
@@ -29,7 +28,7 @@ def _part(given: Json, where: str) -> Part:
         url = address if isinstance(address, str) else address.url
         return image_from(url, given)
     if part.type == "file" and part.file:
-        return file_of(part.file, given, where)
+        return _file(part.file, given, where)
     if part.type in ("text", "refusal", "image_url", "file"):
         raise HttpError(400, f"{where}: Object missing required field `{part.type}`")
     if part.type == "input_audio":
@@ -39,12 +38,8 @@ def _part(given: Json, where: str) -> Part:
     return Foreign(part.type, words, known=False, extras=given)
 
 
-def file_of(file: FileField, given: Json, where: str) -> Part:
+def _file(file: FileField, given: Json, where: str) -> Part:
     if not file.file_data:
         problem = f"a `file_id` {_ONLY_NATIVE}; send `file_data`"
         return Media(USUAL_FILE, untranslatable=problem, extras=given)
     return file_from(file.file_data, file.filename, given, where)
-
-
-def media_of(source: str, usual_mime: str, given: Json) -> Media:
-    return image_from(source, given)
