@@ -227,3 +227,24 @@ async def test_a_call_in_pieces_comes_whole(autojump_clock):
 async def test_an_odd_frame_does_no_harm(autojump_clock, frame):
     async with gateway("gemini", Play([data_frame(frame)]), YES) as rig:
         assert gist(await post(rig, asking())).text == "Yes."
+
+
+async def test_fields_that_are_null_do_not_stand_in_the_way_of_recovery(autojump_clock):
+    parts = [{"text": text, "inlineData": None} for text in ("", ANSWER[:40])]
+    half = data_frame({"candidates": [{"content": {"parts": parts}}]})
+    async with gateway("gemini", Play([half, 1], "reset"), goes_on_with(ANSWER)) as rig:
+        seen = await post(rig, asking())
+
+    assert (gist(seen).text, gist(seen).ending) == (ANSWER, "end")
+
+
+@each_method
+async def test_an_image_that_was_not_made_is_not_asked_for_again(
+    autojump_clock, method
+):
+    verdict = data_frame({"candidates": [{"finishReason": "NO_IMAGE"}]})
+    async with gateway("gemini", Play([verdict])) as rig:
+        seen = await post(rig, asking(), method)
+
+    assert responses_in(seen)[-1]["candidates"][0]["finishReason"] == "NO_IMAGE"
+    assert len(rig.upstream.requests) == 1

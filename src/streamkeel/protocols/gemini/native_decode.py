@@ -72,7 +72,7 @@ class GeminiRelayDecoder(GeminiDecoder):
 
     def _parts(self, parts: list[ReplyPart], candidate: Candidate) -> None:
         for part, given in zip(parts, self._given_parts, strict=True):
-            extras = without(given, *_READ_IN_PART)
+            extras = _unread_fields(given)
             if part.function_call:
                 unknown = without(given["functionCall"], *_READ_IN_CALL)
                 self._call_extras = {**extras, "functionCall": unknown}
@@ -108,6 +108,12 @@ class GeminiRelayDecoder(GeminiDecoder):
         if self._signature and self._is_clients_own:
             extras["signature"] = self._signature
         return [Finished(stop, extras)]
+
+
+def _unread_fields(part: Json) -> Json:
+    """A proxy may spell out every absent field as null."""
+    unread = without(part, *_READ_IN_PART)
+    return {name: value for name, value in unread.items() if value is not None}
 
 
 def _gather(held: Json, given: Json) -> bool:
