@@ -114,6 +114,7 @@ async def test_what_an_upstream_echoes_of_them_reaches_no_client_or_recording(tm
         ("body = { stream = false }", "stream comes from the client"),
         ('proxy = "ftp://me:secret@host"', "upstreams.up.proxy: it must be"),
         ('region = "x"', 'only for kind = "bedrock"'),
+        ("background = true", 'only for kind = "openai-responses"'),
         ('api_base = "x"', "did you mean `base_url`?"),
         ('[[routes]]\nmatch = "*"\nrole = "think"', "use one of subagent, background"),
     ],
@@ -122,6 +123,31 @@ def test_a_slip_is_named_and_shows_no_secret(more, named):
     with pytest.raises(SettingsError, match=re.escape(named)) as caught:
         config(more, LINES="secret\nb: c")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("more", "path", "target", "named"),
+    [
+        ("body = { a = 1 }", "", "up", "body: set it on the far end"),
+        ("", "", "up/model", "the far end's routes choose; write only up"),
+        ("", "/${TOKEN}", "up", "only its query can hold"),
+    ],
+)
+def test_what_would_silently_do_nothing_is_refused(more, path, target, named):
+    text = f"""
+        routes = [{{ match = "*", targets = ["{target}"] }}]
+        [upstreams.up]
+        kind = "streamkeel"
+        base_url = "http://localhost{path}"
+        {more}
+    """
+    with pytest.raises(SettingsError, match=re.escape(named)):
+        Config(settings.parse(text), ENV)
+
+
+def test_someone_elses_server_may_take_a_key_with_a_comma():
+    key = "the-first-part-of-it,the-second"
+    assert config("", UPSTREAM_KEY=key).providers["up"].key == key
 
 
 def keys_in(tmp_path, data):

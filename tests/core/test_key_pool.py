@@ -9,7 +9,10 @@ from zoneinfo import ZoneInfo
 import pytest
 import trio
 from core.helpers import cut_after, goes_on_with
+from dialects.test_responses_background import ANSWER as BACKGROUND_ANSWER
+from dialects.test_responses_background import IN_TEXT, Jobs
 from plays import DIALECTS, NO_RECOVERY, error, says
+from relay.pair import FAR_KEY, NEAR, Pair, in_order, open_pair
 
 from streamkeel.config import settings
 from streamkeel.core.failure import Cause, Failure
@@ -27,6 +30,7 @@ HOUR = 3600
 ANSWER = "A keel is the spine of a hull, and it keeps a boat from sliding sideways."
 FINE = says("Fine.")
 REFUSED = error(401)
+TOO_LARGE = error(429, "Request too large for m on tokens per min (TPM)")
 SPARE = 'upstreams.spare = { kind = "openai", base_url = "http://spare.localhost" }'
 
 
@@ -132,8 +136,7 @@ async def test_a_limit_is_one_models_and_a_refusal_the_whole_keys(
 
 
 async def test_a_request_too_large_for_one_keys_tier_rests_no_key(autojump_clock):
-    too_large = error(429, "Request too large for m on tokens per min (TPM)")
-    async with open_rig(pool(2), by_key([too_large], [FINE, too_large])) as rig:
+    async with open_rig(pool(2), by_key([TOO_LARGE], [FINE, TOO_LARGE])) as rig:
         assert (await ask(rig)).text == "Fine."
         assert (await ask(rig)).headers["x-should-retry"] == "false"
         assert keys_used(rig) == [1, 2, 2, 1]
@@ -421,3 +424,94 @@ async def test_in_a_day_over_six_keys_no_request_fails_while_a_key_has_room(
     assert min(outcomes["after a wait"], outcomes["final"]) > 0, outcomes
     # A spent key is asked again only when no other is left.
     assert google.refusals["Day"] <= outcomes["final"] + 6 * 2 * 2, google.refusals
+
+
+@pytest.mark.parametrize("play", [error(403), error(429, "Resource exhausted.")])
+async def test_rests_that_one_prompt_brought_on_all_keys_cost_no_seat_and_end_together(
+    autojump_clock, play
+):
+    usual = by_key([limited(1), FINE])
+
+    def script(request):
+        return play if b"forbidden fruit" in request.data else usual(request)
+
+    async with open_rig(pool(more=NO_RECOVERY), script) as rig:
+        await ask(rig, "a")
+        await trio.sleep(2)
+        await ask(rig, "b", system="forbidden fruit")
+        await trio.sleep(1)
+        await ask(rig, "a")
+        assert keys_used(rig) == [1, 2, 1, 2, 3, 2]
+        assert states(rig) == [("ready", None)] * 3
+
+
+async def test_a_large_pool_is_gone_through_only_once_while_it_rests(autojump_clock):
+    async with open_rig(pool(50), in_turn(error(429, "Resource exhausted."))) as rig:
+        assert (await ask(rig)).status == 429
+        assert len(keys_used(rig)) == 50 + 3 * 8
+        await ask(rig)
+        assert len(keys_used(rig)) == 50 + 4 * 8
+        assert len(set(keys_used(rig)[50:])) == 1 + 4 * 7  # its own, and others in turn
+
+
+@pytest.mark.parametrize(
+    ("then", "status"), [(FINE, 200), (TOO_LARGE, 429)], ids=["fits", "does not"]
+)
+@pytest.mark.parametrize("order", [1, -1])
+async def test_it_waits_for_the_one_key_whose_tier_may_fit(
+    autojump_clock, order, then, status
+):
+    script = by_key(*[[TOO_LARGE], [limited(4), then]][::order])
+    async with open_rig(pool(2), script) as rig:
+        seen = await ask(rig)
+    assert (seen.status, int(seen.end_time)) == (status, 4)
+    assert "retry-after" not in seen.headers
+
+
+@pytest.mark.parametrize(
+    "play",
+    [
+        error(404, "This model models/m is no longer available to new users."),
+        error(403, "Project `p` does not have access to m", code="model_not_found"),
+    ],
+)
+async def test_a_model_that_one_keys_project_lacks_is_asked_of_the_next(
+    autojump_clock, play
+):
+    async with open_rig(pool(), by_key([play])) as rig:
+        assert [(await ask(rig)).text for _ in range(2)] == ["Fine."] * 2
+        assert keys_used(rig) == [1, 2, 2]
+        assert states(rig) == [("ready", None)] * 3
+
+
+async def test_a_reply_in_the_background_is_rejoined_with_its_own_key(autojump_clock):
+    jobs = Jobs([IN_TEXT])
+    config = pool(3, "responses", "upstreams.up.background = true")
+    async with open_rig(config, by_key([limited(0.001)], [jobs])) as rig:
+        assert (await ask(rig)).text == BACKGROUND_ANSWER
+    assert keys_used(rig) == [1, 2, 2]
+    assert "starting_after" in rig.upstream.requests[-1].path
+
+
+async def test_a_far_ends_pool_is_gone_through_there_and_once(autojump_clock):
+    script = by_key([REFUSED], [FINE, google_quota("Day")])
+    async with open_rig(pool(2), script) as rig:
+        pair = Pair(rig, in_order(), NEAR, FAR_KEY)
+        assert (await pair.send(question())).text == "Fine."
+        seen = await pair.send(question())
+        await pair.near.upstreams.close_idle()
+    assert "KEY_2 is back in 12 h" in seen.json["error"]["message"]
+    assert seen.headers["x-should-retry"] == "false"
+    assert keys_used(rig) == [1, 2, 2, 1]
+
+
+async def test_a_near_ends_keys_rest_only_for_what_the_far_end_itself_says(
+    autojump_clock,
+):
+    near = settings.parse(NEAR.replace('"FAR_KEY"', '["OLD", "NEW"]'))
+    async with open_pair("gemini", FINE, REFUSED) as pair:
+        pair.near.config = Config(near, {"OLD": "an-old-key", "NEW": FAR_KEY})
+        assert (await pair.send(question())).text == "Fine."
+        assert (await pair.send(question())).status == 401
+        found = pair.near.config.providers["relay"].key_states(trio.current_time())
+    assert [state.state for state in found] == ["refused", "ready"]

@@ -15,6 +15,7 @@ from core.helpers import cut_after
 from core.tls_peer import pipe
 from plays import NO_RECOVERY, says
 
+from streamkeel.config import settings
 from streamkeel.core.failure import Cause, Failure
 from streamkeel.lab import client
 from streamkeel.lab.client import question
@@ -25,6 +26,7 @@ from streamkeel.net.dialing import dial_tcp
 from streamkeel.net.proxies import proxy_for
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.providers.google_login import GoogleLogin
+from streamkeel.routing.config import Config
 from streamkeel.server.gateway import Gateway
 
 ELSEWHERE = "upstream.invalid"  # only the test's own proxy knows this name
@@ -283,6 +285,17 @@ async def test_googles_login_takes_our_proxy_and_authorities(nursery, tmp_path):
     }
     ca.cert_pem.write_to_path(env["SSL_CERT_FILE"])
     assert (await GoogleLogin(str(file), env).access()).token == "t"
+
+    vertex = f"""
+        [upstreams.up]
+        kind = "vertex"
+        project = "p"
+        credentials_file = "{file}"
+        proxy = "{env["HTTPS_PROXY"]}"
+    """
+    overruled = {"SSL_CERT_FILE": env["SSL_CERT_FILE"], "no_proxy": "*"}
+    provider = Config(settings.parse(vertex), overruled).providers["up"]
+    assert (b"authorization", b"Bearer t") in (await provider.lend("")).headers
 
     trustme.CA().cert_pem.write_to_path(env["SSL_CERT_FILE"])
     with pytest.raises(Failure) as refused:

@@ -315,6 +315,13 @@ def test_a_table_comes_before_the_usual_variables(table, env, base_url, key):
         ("ollama/m", {"OLLAMA_HOST": "gpu-box"}, "http://gpu-box:11434/v1"),
         ("ollama_chat/m", {"OLLAMA_HOST": "https://gpu/"}, "https://gpu/v1"),
         ("openai/m", {"OPENAI_BASE_URL": "https://own/v1"}, "https://own/v1"),
+        ("openai/m", {"OPENAI_API_BASE": "https://own/v1"}, "https://own/v1"),
+        ("gemini/m", {"GOOGLE_GEMINI_BASE_URL": "https://own"}, "https://own"),
+        (
+            "azure/m",
+            {"ANTHROPIC_FOUNDRY_API_KEY": KEY, "AZURE_OPENAI_ENDPOINT": "b", **FOUNDRY},
+            "https://acme.openai.azure.com/openai/v1",
+        ),
     ],
 )
 def test_with_no_table_it_goes_where_the_providers_own_tools_do(choice, env, base_url):
@@ -366,9 +373,48 @@ def test_beside_a_file_the_choice_is_the_only_upstream(choice, haiku, opus):
             {"AZURE_API_KEY": KEY, "AZURE_API_BASE": "https://a/b"},
             "names no",
         ),
+        ("azure/m", {"AZURE_API_KEY": KEY, **FOUNDRY}, "the variable AZURE_API_BASE"),
         ("ollama/m", {"OLLAMA_HOST": "a b"}, "OLLAMA_HOST is not"),
     ],
 )
 def test_a_bad_choice_is_named(choice, env, named):
     with pytest.raises(SettingsError, match=re.escape(named)):
         chosen(choice, env)
+
+
+@pytest.mark.parametrize("kind", ["openai", "openai-responses", "anthropic", "gemini"])
+def test_a_table_takes_no_key_that_the_shell_keeps_for_another_server(kind):
+    preset = PRESETS[kind]
+    for elsewhere in preset.url_variables:
+        env = {preset.key_variables[0]: KEY, elsewhere: "https://own"}
+        with pytest.raises(SettingsError, match=f"{elsewhere} is set"):
+            chosen(None, env, f'upstreams.up.kind = "{kind}"')
+    named = f'{{ kind = "{kind}", api_key_env = "{preset.key_variables[0]}" }}'
+    assert chosen(None, env, f"upstreams.up = {named}").providers["up"].key == KEY
+
+
+@pytest.mark.parametrize(
+    ("kind", "routes", "model"),
+    [
+        ("gemini", ["background"], "gemini-3.8-flash"),
+        ("gemini", ["haiku"], "gemini-3.8-flash"),
+        ("gemini", ["all", "background"], "large"),
+        ("groq", ["sonnet", "background"], "large"),
+    ],
+)
+def test_a_chosen_upstreams_small_model_does_not_take_the_conversation(
+    kind, routes, model
+):
+    written = {
+        "background": '{ match = "*", role = "background", targets = ["up/small"] }',
+        "haiku": '{ match = "claude-haiku-*", targets = ["up/small"] }',
+        "sonnet": '{ match = "claude-sonnet-*", targets = ["up/large"] }',
+        "all": '{ match = "*", targets = ["up/large"] }',
+    }
+    text = f"""
+        upstreams.up = {{ kind = "{kind}", api_key_env = "K" }}
+        routes = [{", ".join(written[name] for name in routes)}]
+    """
+    config = chosen("up", {"K": KEY}, text)
+    assert [target.model for target in config.targets("claude-opus-5-6")] == [model]
+    assert sum(route.is_for_everything for route in config.routes) == 1

@@ -4,6 +4,7 @@ import pytest
 from daemon.helpers import reserved_port
 from plays import error, says
 
+from rig.processes import serve
 from streamkeel.lab.frames import Think, frames
 from streamkeel.lab.rig import KEY, settings_for
 from streamkeel.lab.upstream import Play, in_turn
@@ -139,3 +140,26 @@ def test_the_settings_alone(command, up, top, more, status, finding):
     done = command("check", settings_for(up.url, more=more, top=top), "--offline")
     assert done.returncode == status and finding in done.stdout + done.stderr
     assert up.connections == 0
+
+
+def test_a_relays_failure_is_laid_at_the_right_end(command, up, tmp_path):
+    far_settings = settings_for(up.url, top='client_key_env = "OURS"')
+    (tmp_path / "far").mkdir()
+
+    def check(model, key="the-far-ends-key"):
+        near = f"""
+            [upstreams.relay]
+            kind = "streamkeel"
+            base_url = "{far.url}"
+            api_key = "{key}"
+        """
+        return command("check", near, "--model", model).stdout
+
+    only_one = far_settings.replace('match = "*"', 'match = "known"')
+    with serve(tmp_path / "far", only_one, {"OURS": "the-far-ends-key"}) as far:
+        assert "ok   relay/known: answered" in check("known")
+        assert "add a route on the far machine" in check("other")
+        assert "does not take this upstream's key" in check("known", "a-wrong-key")
+        up.script = in_turn(error(401))
+        assert 'link works, but at the far end: upstream "up"' in check("known")
+    assert "start `streamkeel serve` on the far machine" in check("known")

@@ -9,6 +9,9 @@ import pytest
 from plays import error, says
 
 from rig.processes import PATIENCE, STREAMKEEL, environment
+from streamkeel.cli.own_login import with_own_login
+from streamkeel.clients import claude_code_launch
+from streamkeel.config.settings import Settings, SettingsError
 from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import Play, json_play
 
@@ -121,6 +124,12 @@ def test_a_missing_key_gets_a_command_that_works(start, line, env, example):
     assert start(arguments, **env).returncode == 0
 
 
+@pytest.mark.parametrize("variable", sorted(claude_code_launch._OTHER_WAYS))
+def test_a_claude_that_goes_elsewhere_is_not_sent_to_anthropic(variable):
+    with pytest.raises(SettingsError, match=f"{variable} is set"):
+        with_own_login(Settings(), {variable: "1"})
+
+
 def test_serve_takes_the_same_choice(start):
     done = start("serve --model groq/m")
     assert "Try: GROQ_API_KEY=... streamkeel serve --model groq/m" in done.stderr
@@ -135,10 +144,14 @@ def test_no_secret_of_the_file_reaches_the_command(start, tmp_path, option):
         api_key_env = ["ONE", "TWO"]
         headers = { x-token = "Bearer ${HEADER}" }
         proxy = "http://me:${LOGIN}@localhost"
+        [upstreams.usual]
+        kind = "groq"
+        [[routes]]
+        match = "*"
+        targets = ["up"]
     """)
-    env = {
-        name: f"secret-{name}" for name in ("QUERY", "ONE", "TWO", "HEADER", "LOGIN")
-    }
+    names = "QUERY", "ONE", "TWO", "HEADER", "LOGIN", "GROQ_API_KEY"
+    env = {name: f"secret-{name}" for name in names}
     done = start(f"run --config config.toml {option} -- agent", **env, KEPT="yes")
     assert json.loads(done.stdout)["KEPT"] == "yes"
     assert "secret-" not in done.stdout + done.stderr
@@ -194,7 +207,18 @@ def test_a_list_that_cannot_be_read_is_left_out(command, up, play):
     assert "nearest" not in done.stdout
 
 
-def test_a_models_own_name_may_begin_like_a_providers(command, up):
+@pytest.mark.parametrize("model", ["openai/gpt-oss-20b", "mistral"])
+def test_a_models_own_name_may_look_like_a_providers(command, up, model):
     text = f'upstreams.up = {{ kind = "openai", base_url = "{up.url}" }}'
-    done = command("check", text, "--model", "openai/gpt-oss-20b")
-    assert "ok   up/openai/gpt-oss-20b" in done.stdout
+    done = command("check", text, "--model", model)
+    assert f"ok   up/{model}" in done.stdout
+
+
+def test_check_notes_an_endpoints_whole_address(command, up):
+    text = settings_for(f"{up.url}/v1/chat/completions", "openai")
+    assert "ends in /chat/completions" in command("check", text, "--offline").stdout
+
+
+def test_the_one_key_that_chooses_a_provider_is_named(start):
+    done = start("run -- claude", GEMINI_API_KEY="a-made-up-key")
+    assert "googleapis.com, with GEMINI_API_KEY" in done.stderr

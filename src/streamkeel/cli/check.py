@@ -66,11 +66,14 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 def _names_a_provider(name: str, given: Settings) -> bool:
-    """A model's own name may begin like one, as `openai/gpt-oss-20b` does."""
+    """A model's own name may look like one, as `mistral` or `openai/gpt-oss` does."""
     provider, model = split_target(name)
     if provider in given.upstreams:
         return True
-    if model and _is_left_to_the_client(name, given):
+    kinds = [upstream.kind for upstream in given.upstreams.values()]
+    if kind_named(name) in kinds:
+        return True
+    if _is_left_to_the_client(name, given):
         return False
     return bool(model or kind_named(provider))
 

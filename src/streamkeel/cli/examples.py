@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from streamkeel.config.keys import UnsetVariable
 from streamkeel.config.presets import PRESETS
 from streamkeel.config.usual import first_set
-from streamkeel.providers import PROVIDERS
 from streamkeel.routing.config import NoUpstream
 
 
@@ -27,8 +26,7 @@ def _with_a_key_at_hand(command: str, argv: list[str]) -> str | None:
     """A key that is set is only ever suggested: it may be meant for something else."""
     for kind, preset in PRESETS.items():
         if first_set(preset.key_variables, os.environ):
-            usual_model = preset.usual_model or PROVIDERS[kind].usual_model
-            choice = kind if usual_model else f"{kind}/MODEL"
+            choice = kind if preset.usual_model else f"{kind}/MODEL"
             return _line(command, ["--model", choice, *argv])
     return None
 

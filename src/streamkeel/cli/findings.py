@@ -30,6 +30,18 @@ _ADVICE = {
     ),
 }
 
+_AS_PAIR_PRINTS = "as `streamkeel pair` prints it on the far machine"
+_RELAY_ADVICE = {
+    Cause.CERTIFICATE: f"set certificate_sha256 {_AS_PAIR_PRINTS}",
+    Cause.UNKNOWN_MODEL: "name another with --model, or add a route on the far machine",
+    Cause.LASTING_ERROR: f"set base_url {_AS_PAIR_PRINTS}",
+    **dict.fromkeys(
+        (Cause.UNREACHABLE, Cause.RESET, Cause.STALL),
+        "start `streamkeel serve` on the far machine, and let its port through any "
+        f"firewall; set base_url {_AS_PAIR_PRINTS}",
+    ),
+}
+
 
 class ReportLine(NamedTuple):
     """One finding, what was seen on the way, and what to do about it."""
@@ -53,6 +65,8 @@ def advice_on(provider: Provider, cause: Cause | None) -> str:
         return provider.advice_on_credentials()
     if cause is Cause.UNREACHABLE and provider.settings.kind in ("ollama", "lmstudio"):
         return "start its server, or set base_url"
+    if provider.is_relay and cause in _RELAY_ADVICE:
+        return _RELAY_ADVICE[cause]
     if cause in _ADVICE:
         return _ADVICE[cause]
     if cause and cause.kind is Kind.PASSING:

@@ -9,11 +9,16 @@ from streamkeel.config.choice import kind_named, split_target
 from streamkeel.config.settings import Settings, SettingsError
 from streamkeel.config.usual import first_set, usual_upstream
 
-_CLOUDS = {
-    "BEDROCK": "bedrock",
-    "MANTLE": "bedrock",
-    "VERTEX": "vertex",
-    "FOUNDRY": "azure",
+# Each leads Claude Code elsewhere than to Anthropic. The kind that goes there, if any.
+_OTHER_WAYS = {
+    "CLAUDE_CODE_USE_BEDROCK": "bedrock",
+    "CLAUDE_CODE_USE_MANTLE": "bedrock",
+    "CLAUDE_CODE_USE_VERTEX": "vertex",
+    "CLAUDE_CODE_USE_FOUNDRY": "azure",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "PROVIDER",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "PROVIDER",
+    "CLAUDE_CODE_USE_GATEWAY": "PROVIDER",
+    "ANTHROPIC_UNIX_SOCKET": "PROVIDER",
 }
 
 
@@ -31,8 +36,7 @@ def is_the_way(
 
 
 def with_own_login(given: Settings, env: Mapping[str, str]) -> Settings:
-    for cloud, kind in _CLOUDS.items():
-        variable = f"CLAUDE_CODE_USE_{cloud}"
+    for variable, kind in _OTHER_WAYS.items():
         if env.get(variable, "").lower() not in ("", "0", "false"):
             raise SettingsError(
                 f"{variable} is set, and that login cannot be passed on. "

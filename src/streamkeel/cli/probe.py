@@ -17,6 +17,7 @@ from streamkeel.core.dialect import Outbound
 from streamkeel.core.failure import Cause
 from streamkeel.core.target import Access
 from streamkeel.lab import client
+from streamkeel.net.response import Response
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.providers.base import Provider
 from streamkeel.routing.config import Config
@@ -28,6 +29,7 @@ _AT_ONCE = 16
 # Where a route leaves the model to the client, asking for one that nobody has
 # still tries address and key.
 _NO_MODEL = "streamkeel-check"
+_NO_LOGIN = "each client brings its own credentials, which are not tried"
 _MAY_BE_THE_NAME = (Cause.UNKNOWN_MODEL, Cause.BAD_REQUEST)
 
 
@@ -42,9 +44,9 @@ class _Watched(Upstreams):
 
     url = ""
 
-    def _body(self, access: Access, outbound: Outbound) -> bytes:
+    async def send(self, access: Access, outbound: Outbound) -> Response:
         self.url = access.url.partition("?")[0]
-        return super()._body(access, outbound)
+        return await super().send(access, outbound)
 
 
 async def probe_all(config: Config, asked: str | None) -> list[ReportLine]:
@@ -76,7 +78,7 @@ def _trials(config: Config, asked: str | None) -> list[_Trial]:
 
 
 def _model_to_try(match: str, provider: Provider, asked: str | None) -> str:
-    for guess in (asked, provider.usual_model):
+    for guess in (asked, provider.preset.usual_model):
         if guess and fnmatchcase(guess, match):
             return guess
     if is_one_name(match):
@@ -89,11 +91,15 @@ class _Probe:
 
     def __init__(self, config: Config, trial: _Trial) -> None:
         upstream, self._model, key = trial
+        target = f"{upstream}/{self._model}"
+        self._asked = {}
+        if config.providers[upstream].is_relay:  # only a client can name its model
+            target, self._asked = upstream, {"model": self._model}
         alone = structs.replace(
             config.settings,
             client_key_env=None,
             client_key_file=None,
-            routes=(Route("*", (f"{upstream}/{self._model}",)),),
+            routes=(Route("*", (target,)),),
             recovery=Recovery(attempts=0),
             timeouts=Timeouts(total=PROBE_SECONDS),
             recording=None,
@@ -120,6 +126,7 @@ class _Probe:
             stream=False,
             max_tokens=PROBE_TOKENS,
             messages=[{"role": "user", "content": "Say OK."}],
+            **self._asked,
         )
         near, far = socket.socketpair()
         async with trio.open_nursery() as nursery:
@@ -132,23 +139,29 @@ class _Probe:
         if seen.status == 200:
             return ReportLine("ok", subject, f"answered in {seen.head_time:.1f} s")
         cause = self._gateway.monitor.recent[-1].cause
-        ours = f'streamkeel: upstream "{provider.name}": '
-        message = seen.json["error"]["message"]
-        is_relay = provider.settings.kind == "streamkeel"
-        is_far_ends = is_relay and ours not in message
-        may_be_our_key = is_relay and not is_far_ends
-        if cause is Cause.AUTH and provider.passes_credentials and not may_be_our_key:
-            untried = "each client brings its own credentials, which are not tried"
-            return ReportLine("ok", subject, f"reachable; {untried}")
         if self._model == _NO_MODEL and cause in _MAY_BE_THE_NAME:
             untried = "no model was tried, as the route leaves that to the client"
             advice = "name one with --model"
             return ReportLine("note", subject, f"reachable, but {untried}", advice)
-        advice = advice_on(provider, cause)
-        if is_far_ends:
-            advice = "run `streamkeel check` on the far machine"
-        details = await self._details(cause)
+        ours = f'streamkeel: upstream "{provider.name}": '
+        message = seen.json["error"]["message"]
+        if provider.is_relay and ours not in message:
+            return self._from_the_far_end(cause, message)
+        if cause is Cause.AUTH and provider.is_relay:
+            message = "the far end does not take this upstream's key"
+        elif cause is Cause.AUTH and provider.passes_credentials:
+            return ReportLine("ok", subject, f"reachable; {_NO_LOGIN}")
+        advice, details = advice_on(provider, cause), await self._details(cause)
         return ReportLine("FAIL", subject, message.removeprefix(ours), advice, details)
+
+    def _from_the_far_end(self, cause: Cause | None, message: str) -> ReportLine:
+        advice = "run `streamkeel check` on the far machine"
+        if cause is Cause.AUTH and self._provider.passes_credentials:
+            message = f"the link works; {_NO_LOGIN}"
+            return ReportLine("note", self._subject, message, advice)
+        said = message.removeprefix("streamkeel: ")
+        message = f"the link works, but at the far end: {said}"
+        return ReportLine("FAIL", self._subject, message, advice)
 
     async def _details(self, cause: Cause | None) -> tuple[str, ...]:
         tried = f"tried {self._upstreams.url or self._provider.base_url}"

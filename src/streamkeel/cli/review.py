@@ -15,6 +15,9 @@ from streamkeel.core.failure import Cause
 from streamkeel.net.proxies import is_loopback
 from streamkeel.routing.config import Config
 
+# claude-code-router takes an endpoint's whole address.
+_ENDPOINT = re.compile(r"/(chat/completions|responses|v1/messages|v1beta/models)$")
+
 
 def review(config: Config) -> Iterator[ReportLine]:
     yield from _review_upstreams(config)
@@ -35,6 +38,9 @@ def _review_upstreams(config: Config) -> Iterator[ReportLine]:
         if on_our_host and url.port == port:
             advice = advice_on(provider, Cause.LOOP)
             yield ReportLine("FAIL", subject, Cause.LOOP.phrase, advice)
+        if endpoint := _ENDPOINT.search(url.path):
+            message = f"base_url ends in {endpoint[0]}, which the gateway adds itself"
+            yield ReportLine("note", subject, message, "remove that")
         if url.scheme == "http" and not is_loopback(url.host):
             message = "keys and prompts cross the network unencrypted"
             yield ReportLine("note", subject, message, "use https")

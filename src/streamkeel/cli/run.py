@@ -26,6 +26,7 @@ from streamkeel.clients.launchers import prepare
 from streamkeel.config import paths, settings
 from streamkeel.config.choice import MODEL_HELP, split_target, with_model
 from streamkeel.config.settings import Settings, SettingsError
+from streamkeel.config.usual import usual_key_variable
 from streamkeel.daemon import logs
 from streamkeel.daemon.service import Service
 from streamkeel.net.upstreams import Upstreams
@@ -48,8 +49,8 @@ def main(argv: list[str]) -> int:
     logs.fill_standard_descriptors()
     key = "sk-streamkeel-" + secrets.token_hex(16)
     given = settings.load(arguments.config)
-    on_own_login = own_login.is_the_way(given, arguments.model, command, os.environ)
-    if on_own_login:
+    goes_by_file = bool(given.upstreams) and not arguments.model
+    if own_login.is_the_way(given, arguments.model, command, os.environ):
         given = own_login.with_own_login(given, os.environ)
     with with_example("run", argv):
         config = _private(with_model(given, arguments.model, os.environ), key)
@@ -65,7 +66,7 @@ def main(argv: list[str]) -> int:
         _start_gateway(config, listener, log)
     page = f"{url}/#key={key}"
     if not arguments.quiet:
-        if on_own_login or arguments.model:
+        if not goes_by_file:
             _say(_where_requests_go(config))
         _say_where_to_look(log_path, page)
 
@@ -86,8 +87,10 @@ def _upstream_keys(given: Settings, config: Config) -> UpstreamKeys:
     """With those of the file's upstreams that `--model` has left out."""
     providers = config.providers.values()
     tables = [*given.upstreams.values(), *(each.settings for each in providers)]
+    named = [name for table in tables for name in variables_of(table)]
+    usual = [usual_key_variable(table, os.environ) for table in tables]
     return UpstreamKeys(
-        variables=[name for table in tables for name in variables_of(table)],
+        variables=[*named, *filter(None, usual)],
         values=[secret for each in providers for secret in each.secrets],
         passes_credentials=config.passes_credentials,
     )

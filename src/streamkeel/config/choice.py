@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from streamkeel.config.presets import PRESETS
 from streamkeel.config.settings import Route, Settings, SettingsError, Upstream
-from streamkeel.config.usual import usual_upstream
+from streamkeel.config.usual import usual_routes, usual_upstream
 
 MODEL_HELP = (
     "send every request to this provider, such as openrouter/qwen/qwen3-coder; "
@@ -43,7 +43,7 @@ def with_model(given: Settings, choice: str | None, env: Mapping[str, str]) -> S
         return given
     provider, model = split_target(choice)
     name, upstream = _upstream(provider, given.upstreams, env)
-    routes = _routes_to(name, given.routes)
+    routes = _routes_to(name, upstream.kind, given.routes)
     if model:
         routes = (Route("*", (f"{name}/{model}",)),)
     return replace(given, upstreams={name: upstream}, routes=routes)
@@ -57,11 +57,10 @@ def _upstream(
     kind = kind_named(provider)
     if kind is None:
         raise SettingsError(f"--model: {_unknown(provider, [*upstreams, *PRESETS])}")
-    # A protocol's kind at another address is someone else's server.
     same = [
         name
         for name, upstream in upstreams.items()
-        if upstream.kind == kind and (PRESETS[kind].url or not upstream.base_url)
+        if upstream.kind == kind and upstream.is_the_vendors
     ]
     if len(same) > 1:
         raise SettingsError(
@@ -72,15 +71,19 @@ def _upstream(
     return kind, usual_upstream(kind, env)
 
 
-def _routes_to(name: str, routes: tuple[Route, ...]) -> tuple[Route, ...]:
-    """Its part of the routes. What they sent elsewhere goes to its last target."""
+def _routes_to(name: str, kind: str, routes: tuple[Route, ...]) -> tuple[Route, ...]:
+    """Its part of the routes, and a way for what they sent elsewhere."""
     kept = []
     for route in routes:
         if targets := tuple(t for t in route.targets if split_target(t)[0] == name):
             kept.append(replace(route, targets=targets))
-    if kept:
-        kept.append(Route("*", kept[-1].targets))
-    return tuple(dict.fromkeys(kept))
+    if any(route.is_for_everything for route in kept):
+        return tuple(kept)
+    # A narrow route's model may be a small one, so it is the last resort.
+    if PRESETS[kind].usual_model or not kept:
+        return *kept, *usual_routes(name, kind)
+    by_name = [route for route in kept if not route.is_conditional]
+    return *kept, Route("*", (by_name or kept)[-1].targets)
 
 
 def _unknown(provider: str, names: list[str]) -> str:

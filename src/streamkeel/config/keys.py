@@ -17,8 +17,8 @@ _COMMENT = re.compile(r"(^|\s)#.*")
 _SLIPS = {
     r"(export )?[A-Z0-9_]*(KEY|TOKEN)[A-Z0-9_]*=[^=].*": "without NAME= before it",
     r"""(["']).*\1,?""": "without quotes",
-    r"[^,;]{16,}[,;].*": "with no comma or semicolon; a pool lists variables or lines",
 }
+_SEVERAL_KEYS = re.compile(r"[^,;]{16,}[,;].*")
 
 
 class UnsetVariable(SettingsError):
@@ -70,6 +70,10 @@ def read_pool(setting: str, upstream: Upstream, env: Mapping[str, str]) -> list[
         keys.append(_key(variable, value, _where_variable(setting, variable)))
     by_value: dict[str, Key] = {}
     for key in keys:
+        # Someone else's server may well take such a key.
+        if upstream.is_the_vendors and _SEVERAL_KEYS.fullmatch(key.value):
+            form = "with no comma or semicolon; a pool lists variables or lines"
+            raise SettingsError(f"{setting}: {key.label} must hold one key, {form}")
         by_value.setdefault(key.value, key)
     return list(by_value.values())
 

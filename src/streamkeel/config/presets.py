@@ -19,15 +19,22 @@ class Preset(NamedTuple):
     usual_model: str | None = None
     place: str = ""  # the setting that fills {place} in the addresses
     place_variables: tuple[str, ...] = ()
-    url_variable: str = ""  # with which its own tools are pointed elsewhere
+    keys_have_places: bool = False  # each key's variable goes with one of those
+    url_variables: tuple[str, ...] = ()  # with which its tools are pointed elsewhere
 
 
-_OPENAI = Preset(("OPENAI_API_KEY",), url_variable="OPENAI_BASE_URL")
+_GOOGLE = Preset(own_models="gemini-*", usual_model="gemini-3.8-flash")
+_OPENAI = Preset(
+    ("OPENAI_API_KEY",), url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE")
+)
 
 PRESETS = {
-    "gemini": Preset(("GEMINI_API_KEY", "GOOGLE_API_KEY")),
-    "vertex": Preset(),
-    "anthropic": Preset(("ANTHROPIC_API_KEY",), url_variable="ANTHROPIC_BASE_URL"),
+    "gemini": _GOOGLE._replace(
+        key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        url_variables=("GOOGLE_GEMINI_BASE_URL",),
+    ),
+    "vertex": _GOOGLE._replace(needs_key=False),
+    "anthropic": Preset(("ANTHROPIC_API_KEY",), url_variables=("ANTHROPIC_BASE_URL",)),
     "openai": _OPENAI,
     "openai-responses": _OPENAI,
     "streamkeel": Preset(),
@@ -73,6 +80,7 @@ PRESETS = {
             "ANTHROPIC_FOUNDRY_RESOURCE",
             "AZURE_API_BASE",
         ),
+        keys_have_places=True,
     ),
     "bedrock": Preset(
         ("AWS_BEARER_TOKEN_BEDROCK",),
@@ -82,7 +90,7 @@ PRESETS = {
         place_variables=("AWS_REGION", "AWS_DEFAULT_REGION"),
     ),
     "ollama": Preset(
-        (), "http://127.0.0.1:11434/v1", needs_key=False, url_variable="OLLAMA_HOST"
+        (), "http://127.0.0.1:11434/v1", needs_key=False, url_variables=("OLLAMA_HOST",)
     ),
     "lmstudio": Preset(("LM_API_TOKEN",), "http://127.0.0.1:1234/v1", needs_key=False),
 }

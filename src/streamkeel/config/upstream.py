@@ -16,11 +16,13 @@ else:
 PLACE = "[A-Za-z0-9-]+"  # one part of a host's name
 _Place = Annotated[str, Meta(pattern=f"^{PLACE}$")]
 
+_OPENAIS_KINDS = ("openai", *(kind for kind, preset in PRESETS.items() if preset.url))
 _KINDS_THAT_TAKE = {
     "api_key": ("streamkeel",),
     "pass_client_credentials": ("anthropic", "streamkeel"),
     "auth": ("anthropic",),
-    "max_tokens_field": ("openai", *(k for k, preset in PRESETS.items() if preset.url)),
+    "max_tokens_field": _OPENAIS_KINDS,
+    "background": ("openai-responses", *_OPENAIS_KINDS),
     "project": ("vertex",),
     "credentials_file": ("vertex",),
     "resource": ("azure",),
@@ -69,6 +71,11 @@ class Upstream(Table, frozen=True):
         return [name.strip() for name in names]
 
     @property
+    def is_the_vendors(self) -> bool:
+        """A protocol's kind at another address is someone else's server."""
+        return bool(PRESETS[self.kind].url) or not self.base_url
+
+    @property
     def key_sources(self) -> int:
         """How many of the settings that give a key are set."""
         return sum(map(bool, (self.api_key_env, self.api_key_file, self.api_key)))
@@ -83,10 +90,8 @@ def check_upstream(name: str, upstream: Upstream) -> None:
         _check_kind(upstream)
         _check_key_source(upstream)
         _check_additions(upstream)
-        if upstream.base_url is not None and not is_plain_url(upstream.base_url):
-            raise SettingsError(
-                "base_url must be http(s)://HOST[:PORT][/PATH][?QUERY], with no user"
-            )
+        if upstream.base_url is not None:
+            _check_base_url(upstream.base_url)
     except SettingsError as error:
         raise SettingsError(f"upstreams.{name}: {error}") from None
 
@@ -123,9 +128,20 @@ def _check_additions(upstream: Upstream) -> None:
             raise SettingsError('headers: write each as x-name = "value"')
         if _OUR_HEADERS.fullmatch(name.lower()):
             raise SettingsError(f"headers: {name} is set by the gateway")
+    if upstream.body and upstream.kind == "streamkeel":
+        raise SettingsError("body: set it on the far end, for the upstream there")
     for name in _OUR_FIELDS:
         if name in upstream.body:
             raise SettingsError(f"body: {name} comes from the client and the route")
+
+
+def _check_base_url(url: str) -> None:
+    if "${" in url.partition("?")[0]:
+        raise SettingsError("base_url: only its query can hold a ${NAME}")
+    if not is_plain_url(url):
+        raise SettingsError(
+            "base_url must be http(s)://HOST[:PORT][/PATH][?QUERY], with no user"
+        )
 
 
 def is_plain_url(text: str) -> bool:

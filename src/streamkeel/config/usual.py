@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from streamkeel.config.keys import UnsetVariable
 from streamkeel.config.presets import PRESETS, Preset
+from streamkeel.config.settings import Route
 from streamkeel.config.table import SettingsError
 from streamkeel.config.upstream import PLACE, Upstream, is_plain_url
 
@@ -19,13 +20,14 @@ _OLLAMA_PORT = 11434
 
 def filled_in(name: str, upstream: Upstream, env: Mapping[str, str]) -> Upstream:
     where, preset = f"upstreams.{name}", PRESETS[upstream.kind]
-    if _takes_usual_key(upstream, preset):
-        if variable := first_set(preset.key_variables, env):
-            upstream = replace(upstream, api_key_env=variable)
-        elif preset.needs_key and not upstream.base_url:
-            raise _no_key(where, preset)
+    if variable := usual_key_variable(upstream, env):
+        _check_whose_key(where, preset, variable, env)
+        upstream = replace(upstream, api_key_env=variable)
+    elif _takes_usual_key(upstream) and preset.needs_key and not upstream.base_url:
+        raise _no_key(where, preset)
     if preset.place and not (upstream.base_url or getattr(upstream, preset.place)):
-        upstream = replace(upstream, **{preset.place: _place(where, preset, env)})
+        place = _place(where, preset, _place_variables(upstream), env)
+        upstream = replace(upstream, **{preset.place: place})
     return upstream
 
 
@@ -33,31 +35,52 @@ def first_set(variables: Iterable[str], env: Mapping[str, str]) -> str | None:
     return next((name for name in variables if env.get(name, "").strip()), None)
 
 
-def usual_upstream(kind: str, env: Mapping[str, str]) -> Upstream:
-    """With no table for it: where the provider's own tools would go from this shell.
+def usual_key_variable(upstream: Upstream, env: Mapping[str, str]) -> str | None:
+    """The one that holds its key, if its table names none."""
+    if not _takes_usual_key(upstream):
+        return None
+    return first_set(PRESETS[upstream.kind].key_variables, env)
 
-    A key that was meant for another address must not go to the vendor's.
-    """
+
+def usual_upstream(kind: str, env: Mapping[str, str]) -> Upstream:
+    """With no table for it: where the provider's own tools would go from this shell."""
     preset = PRESETS[kind]
-    url = env.get(preset.url_variable, "").strip()
-    if not url:
+    variable = first_set(preset.url_variables, env)
+    if variable is None:
         return Upstream(kind)
+    url = env[variable].strip()
     if kind == "ollama":
         url = _ollama_url(url)
     if not is_plain_url(url):
-        raise SettingsError(
-            f"{preset.url_variable} is not http(s)://HOST[:PORT][/PATH]"
-        )
+        raise SettingsError(f"{variable} is not http(s)://HOST[:PORT][/PATH]")
     return Upstream(kind, url, api_key_env=first_set(preset.key_variables, env))
 
 
-def _takes_usual_key(upstream: Upstream, preset: Preset) -> bool:
+def usual_routes(name: str, kind: str) -> tuple[Route, ...]:
+    """For an upstream that takes every request."""
+    preset = PRESETS[kind]
+    own = Route(preset.own_models, (name,))
+    if preset.usual_model is None:
+        return (own,)
+    return own, Route("*", (f"{name}/{preset.usual_model}",))
+
+
+def _takes_usual_key(upstream: Upstream) -> bool:
+    preset = PRESETS[upstream.kind]
     if upstream.key_sources or upstream.pass_client_credentials:
         return False
-    if not preset.key_variables:
-        return False
-    # A protocol's kind at another address is someone else's server.
-    return bool(preset.url) or not upstream.base_url
+    return bool(preset.key_variables) and upstream.is_the_vendors
+
+
+def _check_whose_key(
+    where: str, preset: Preset, variable: str, env: Mapping[str, str]
+) -> None:
+    """A key that was meant for another address must not go to the vendor's."""
+    if elsewhere := first_set(preset.url_variables, env):
+        raise SettingsError(
+            f"{where}: {elsewhere} is set, so {variable} may be another server's key; "
+            f'to use it, add api_key_env = "{variable}", and base_url for that server'
+        )
 
 
 def _no_key(where: str, preset: Preset) -> UnsetVariable:
@@ -66,12 +89,23 @@ def _no_key(where: str, preset: Preset) -> UnsetVariable:
     return UnsetVariable(f"{where}: {problem}", preset.key_variables[0])
 
 
-def _place(where: str, preset: Preset, env: Mapping[str, str]) -> str:
-    variable = first_set(preset.place_variables, env)
+def _place_variables(upstream: Upstream) -> tuple[str, ...]:
+    """One tool's key must not go to the resource that another tool uses."""
+    preset = PRESETS[upstream.kind]
+    if preset.keys_have_places and upstream.api_key_env in preset.key_variables:
+        position = preset.key_variables.index(upstream.api_key_env)
+        return (preset.place_variables[position],)
+    return preset.place_variables
+
+
+def _place(
+    where: str, preset: Preset, variables: tuple[str, ...], env: Mapping[str, str]
+) -> str:
+    variable = first_set(variables, env)
     if variable is None:
-        usual = " or ".join(preset.place_variables)
+        usual = " or ".join(variables)
         problem = f"it has no {preset.place}; set that, or the variable {usual}"
-        raise UnsetVariable(f"{where}: {problem}", preset.place_variables[0])
+        raise UnsetVariable(f"{where}: {problem}", variables[0])
     found = _PLACE_IN_VARIABLE.fullmatch(env[variable].strip())
     if found is None:
         advice = f"set {preset.place} or base_url"

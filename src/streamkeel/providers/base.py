@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from streamkeel.config.keys import Key
+from streamkeel.config.presets import PRESETS
 from streamkeel.config.settings import SettingsError, Upstream
 from streamkeel.core.dialect import Dialect
 from streamkeel.core.failure import Headers
@@ -25,10 +26,6 @@ class Provider(ABC):
     It lends the first of its keys. `holding` gives a twin that lends another.
     """
 
-    # With no routes: the client's models to pass on, and the one for all others.
-    own_models = "*"
-    usual_model: str | None = None
-    needs_key = True  # at the vendor's own address
     serves_old_models = False  # the very ones, and not their successors by their names
     pin: bytes | None = None
 
@@ -41,6 +38,7 @@ class Provider(ABC):
     ) -> None:
         self.name = name
         self.settings = settings
+        self.preset = PRESETS[settings.kind]
         self.pool = KeyPool(keys or ())
         self.held = next(iter(self.pool.keys), None)
         self.passes_credentials = settings.pass_client_credentials
@@ -48,6 +46,10 @@ class Provider(ABC):
         self.base_url = address.strip().rstrip("/")
         self._additions = Additions(f"upstreams.{name}", settings, env)
         self._env = env
+
+    @property
+    def is_relay(self) -> bool:
+        return self.settings.kind == "streamkeel"
 
     @property
     def key(self) -> str | None:
@@ -102,11 +104,6 @@ class Provider(ABC):
 
     def check(self) -> None:
         """Raises a `SettingsError` if it cannot be used."""
-        has_way_in = self.key or self.settings.base_url or self.passes_credentials
-        if self.needs_key and not has_way_in:
-            raise SettingsError(
-                f"upstreams.{self.name}: set api_key_env or api_key_file"
-            )
         try:
             httpx.URL(self.base_url).host  # noqa: B018
             urlsplit(self.base_url)

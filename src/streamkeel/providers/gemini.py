@@ -4,14 +4,9 @@ from streamkeel.core.dialect import Dialect
 from streamkeel.protocols.gemini.dialect import Gemini
 from streamkeel.providers.base import Provider
 
-USUAL_MODEL = "gemini-3.8-flash"
-
 
 class GeminiProvider(Provider):
     """A key in `x-goog-api-key`."""
-
-    own_models = "gemini-*"
-    usual_model = USUAL_MODEL
 
     def vendor_url(self) -> str:
         return "https://generativelanguage.googleapis.com"

@@ -12,6 +12,7 @@ from streamkeel.core.outlook import Outlook
 from streamkeel.providers.key_rest import Rest
 
 _EVERY_MODEL = ""
+_MOST_DOUBTS = 8  # once so many keys have turned a request away, every rest is heeded
 Condition = Literal["ready", "limited", "spent", "refused"]
 _CONDITIONS: dict[Cause, Condition] = {
     Cause.RATE_LIMIT: "limited",
@@ -60,6 +61,8 @@ class KeyPool:
             if key.label not in tried and self._is_ready(key, model, now):
                 self.memory.seats.put((conversation, model), key.value)
                 return key
+        if seated and not tried and self._may_be_for_nothing(seated, model):
+            return seated
         candidates = self.keys
         if tried:
             candidates = list(self._worth_a_try(model, tried, now)) or self.keys
@@ -72,10 +75,24 @@ class KeyPool:
 
     def accepted(self, key: Key, model: str, sent: float) -> None:
         """A request that was sent before a rest began says nothing of it."""
+        rest = self.memory.rests.get((key.value, model))
+        if rest and rest.is_guess and rest.since < sent < rest.until:
+            self._wake_all_like(rest, model, sent)
         for scope in (model, _EVERY_MODEL):
             rest = self.memory.rests.get((key.value, scope))
             if rest and rest.since < sent:
                 del self.memory.rests[key.value, scope]
+
+    def unfit(
+        self, key: Key, model: str, tried: Collection[str], now: float
+    ) -> Outlook | None:
+        """It cannot take this one request. None if no other key soon could."""
+        if self._is_ready(key, model, now):  # so that nobody waits for it
+            self.memory.rests.pop((key.value, model), None)
+        outlook = self.outlook(model, tried, now)
+        if outlook.has_other or outlook.cause == Cause.RATE_LIMIT.label:
+            return outlook
+        return None
 
     def outlook(self, model: str, tried: Collection[str], now: float) -> Outlook:
         if any(self._worth_a_try(model, tried, now)):
@@ -121,13 +138,30 @@ class KeyPool:
     def _worth_a_try(
         self, model: str, tried: Collection[str], now: float
     ) -> Iterator[Key]:
-        """A rest whose length we only guessed is no reason to fail a request."""
+        """A rest whose length we only guessed is little reason to fail a request."""
+        doubts_guesses = len(tried) < _MOST_DOUBTS
         for key in self.keys:
             if key.label in tried:
                 continue
             rest = self._rest_of(key, model)
-            if rest is None or rest.is_guess or rest.until <= now:
+            if rest is None or rest.until <= now:
                 yield key
+            elif rest.is_guess and doubts_guesses:
+                yield key
+
+    def _may_be_for_nothing(self, key: Key, model: str) -> bool:
+        """One prompt can bring such a rest on every key, as by a search or a filter."""
+        rest = self._rest_of(key, model)
+        return rest is not None and rest.is_guess and not rest.is_for_every_model
+
+    def _wake_all_like(self, needless: Rest, model: str, sent: float) -> None:
+        """One key's rest proved needless, so the others' may be as well."""
+        for key in self.keys:
+            rest = self.memory.rests.get((key.value, model))
+            if rest is None or not rest.is_guess:
+                continue
+            if rest.cause is needless.cause and rest.since < sent:
+                del self.memory.rests[key.value, model]
 
     def _is_ready(self, key: Key, model: str, now: float) -> bool:
         rest = self._rest_of(key, model)

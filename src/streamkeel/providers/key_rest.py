@@ -17,6 +17,7 @@ _RESET_LAG = 600  # after midnight, in which a day's quota may not yet be renewe
 _OF_THE_WHOLE_KEY = (Cause.AUTH, Cause.BILLING)
 _OF_ONE_MODEL = (Cause.RATE_LIMIT, Cause.QUOTA, Cause.FORBIDDEN)
 _NOT_A_DAYS_QUOTA = re.compile(r"spend|monthly|limit: 0(?![\d.]*[1-9])", re.IGNORECASE)
+_NOT_FOR_THIS_ACCOUNT = re.compile(r"not have access|to new users", re.IGNORECASE)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
 _NUMBER = r"\d{1,15}(?:\.\d{1,12})?"
 _AMOUNT = rf"({_NUMBER})(ms|s|m|h|d)"
@@ -58,6 +59,13 @@ def rest_after(
         return Rest(cause, now, now + min(seconds, _LONGEST), is_guess=False)
     guess = _LIMIT_GUESS if cause is Cause.RATE_LIMIT else _LASTING_GUESS
     return Rest(cause, now, now + guess, is_guess=True)
+
+
+def is_beyond_the_key(failure: Failure) -> bool:
+    """Whether a key of another tier or project may take this very request."""
+    if failure.cause is Cause.UNKNOWN_MODEL:
+        return _NOT_FOR_THIS_ACCOUNT.search(failure.detail) is not None
+    return failure.cause is Cause.OVER_LIMIT
 
 
 def _stated_wait(

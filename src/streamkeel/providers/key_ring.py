@@ -6,12 +6,12 @@ from collections.abc import Collection, Hashable
 from msgspec.structs import replace
 
 from streamkeel.config.keys import Key
-from streamkeel.core.failure import Cause, Failure, Headers, RelayedFailure
+from streamkeel.core.failure import Failure, Headers, RelayedFailure
 from streamkeel.core.outlook import Outlook
 from streamkeel.core.target import Target
 from streamkeel.protocols.responses.dialect import Responses
 from streamkeel.providers.base import Provider
-from streamkeel.providers.key_rest import rest_after
+from streamkeel.providers.key_rest import is_beyond_the_key, rest_after
 
 
 class PoolRing:
@@ -60,9 +60,8 @@ class PoolRing:
             return None
         if rest:
             return self._pool.outlook(self._model, tried, now)
-        if failure.cause is Cause.OVER_LIMIT:  # another key may be of a higher tier
-            if self._pool.outlook(self._model, tried, now).has_other:
-                return Outlook(has_other=True)
+        if is_beyond_the_key(failure):
+            return self._pool.unfit(self._key_of(target), self._model, tried, now)
         return None
 
     def _key_of(self, target: Target) -> Key:

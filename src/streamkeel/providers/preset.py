@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from streamkeel.config.keys import Key
-from streamkeel.config.presets import PRESETS
 from streamkeel.config.settings import Upstream
 from streamkeel.core.dialect import Dialect
 from streamkeel.providers.anthropic import AnthropicProvider
@@ -19,21 +18,8 @@ _EITHER_PATH = re.compile(r"(/openai(/v1)?|/anthropic)?/*$")
 class PresetProvider(OpenAIProvider):
     """Just what `kind = "openai"` is, with that company's `base_url`."""
 
-    def __init__(
-        self,
-        name: str,
-        settings: Upstream,
-        keys: Sequence[Key] | None,
-        env: Mapping[str, str],
-    ) -> None:
-        self._preset = PRESETS[settings.kind]
-        self.needs_key = self._preset.needs_key
-        self.own_models = self._preset.own_models
-        self.usual_model = self._preset.usual_model
-        super().__init__(name, settings, keys, env)
-
     def vendor_url(self) -> str:
-        return self._at_its_place(self._preset.url)
+        return self._at_its_place(self.preset.url)
 
     def _at_its_place(self, url: str) -> str:
         return url.format(place=self.settings.resource or self.settings.region)
@@ -53,7 +39,7 @@ class CloudProvider(PresetProvider):
         env: Mapping[str, str],
     ) -> None:
         super().__init__(name, settings, keys, env)
-        claude_url = self._at_its_place(self._preset.claude_url)
+        claude_url = self._at_its_place(self.preset.claude_url)
         if settings.base_url:
             root = _EITHER_PATH.sub("", self.base_url)
             self.base_url, claude_url = f"{root}/openai/v1", f"{root}/anthropic"

@@ -1,6 +1,7 @@
 """Vertex AI, which serves Gemini and Claude under paths and a login of its own."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from urllib.parse import quote
 
@@ -12,7 +13,6 @@ from streamkeel.protocols.anthropic.dialect import Messages
 from streamkeel.protocols.gemini.dialect import Gemini
 from streamkeel.protocols.gemini.encode import SearchSupport
 from streamkeel.providers.base import Provider
-from streamkeel.providers.gemini import USUAL_MODEL
 from streamkeel.providers.google_login import GoogleLogin
 
 _PROJECT = "{project}"  # in a path, until the login has named it
@@ -25,9 +25,6 @@ _VERSION = re.compile(rb"\d{4}-\d\d-\d\d")
 class VertexProvider(Provider):
     """Google's standard credentials, refreshed when they run out or are refused."""
 
-    needs_key = False
-    own_models = "gemini-*"
-    usual_model = USUAL_MODEL
     serves_old_models = True
 
     def vendor_url(self) -> str:
@@ -72,7 +69,15 @@ class VertexProvider(Provider):
         file = self.settings.credentials_file
         if file:
             file = str(secret_path(file, self._env))
-        return GoogleLogin(file, self._env)
+        return GoogleLogin(file, self._login_env())
+
+    def _login_env(self) -> Mapping[str, str]:
+        """With the upstream's own proxy, if it has one, in place of the usual ones."""
+        proxy = self._additions.proxy
+        if proxy is None:
+            return self._env
+        env = {k: v for k, v in self._env.items() if not k.lower().endswith("_proxy")}
+        return {**env, "ALL_PROXY": proxy}
 
 
 class VertexGemini(Gemini):

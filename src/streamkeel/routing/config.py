@@ -13,7 +13,7 @@ from streamkeel.config.settings import (
     Upstream,
     default_path,
 )
-from streamkeel.config.usual import filled_in
+from streamkeel.config.usual import filled_in, usual_routes
 from streamkeel.core.events import Stop
 from streamkeel.core.prompt import Prompt
 from streamkeel.core.target import Target
@@ -85,10 +85,15 @@ class Config:
 
     def _check_routes(self) -> None:
         for index, route in enumerate(self.routes):
-            for name, _ in map(split_target, route.targets):
+            for name, model in map(split_target, route.targets):
                 if name not in self.providers:
                     problem = _no_such_upstream(name, self.providers)
                     raise SettingsError(f"routes[{index}]: {problem}")
+                if model and self.providers[name].is_relay:
+                    raise SettingsError(
+                        f"{name}/{model}: a relay passes the client's model on, and "
+                        f"the far end's routes choose; write only {name}"
+                    )
 
 
 def cut_stop(recovery: Recovery) -> Stop:
@@ -139,7 +144,4 @@ def _with_defaults(
             "where; at least one must have no role and no min_tokens"
         )
     [(name, provider)] = providers.items()
-    own = Route(provider.own_models, (name,))
-    if provider.usual_model is None:
-        return *routes, own
-    return *routes, own, Route("*", (f"{name}/{provider.usual_model}",))
+    return *routes, *usual_routes(name, provider.settings.kind)
