@@ -1,9 +1,10 @@
 """Three tricks for a long-lived gateway's memory. Each says what it saves."""
 
-import ctypes
 import gc
 
 import trio
+
+from streamkeel.platforms.resources import heap_trimmer
 
 _NEW_OBJECTS_PER_COLLECTION = 10_000
 _LARGEST_REUSED_BLOCK = 2 * 2**20
@@ -35,8 +36,8 @@ async def give_back_forever() -> None:
     glibc keeps freed pages in the middle of its heap, so a busy minute's peak would
     stay for good.
     """
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    if trim is None:  # another C library
+    trim = heap_trimmer()
+    if trim is None:
         return
     while True:
         await trio.sleep(_TRIM_SECONDS)

@@ -1,7 +1,6 @@
 """Servers and a client on real loopback sockets, for `demo` and `replay --serve`."""
 
 import argparse
-import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -14,6 +13,7 @@ from streamkeel.core.failure import Json
 from streamkeel.lab import client
 from streamkeel.net.dialing import dial_tcp
 from streamkeel.net.upstreams import Upstreams
+from streamkeel.platforms import signals
 from streamkeel.routing.config import Config
 from streamkeel.server.gateway import Gateway
 from streamkeel.server.listen import accept_forever, bind, url_of
@@ -41,10 +41,10 @@ def run_until_stopped(serve: Callable[[], Awaitable[None]]) -> int:
     """Ctrl-C and SIGTERM are how a server is meant to end, so they give status 0."""
 
     async def run() -> None:
-        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        with trio.open_signal_receiver(*signals.STOP) as received:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(serve)
-                await anext(signals)
+                await anext(received)
                 nursery.cancel_scope.cancel()
 
     trio.run(run)

@@ -1,7 +1,6 @@
 """An HTTP upstream that plays a script, faults included."""
 
 import socket
-import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from streamkeel.core.failure import Json
 from streamkeel.lab.client import header_dict
 from streamkeel.lab.dialects import DialectName
 from streamkeel.net.wire import Wire
+from streamkeel.platforms import sockets
 
 PlayStep = bytes | float  # bytes to send as one HTTP chunk, or seconds to pause
 
@@ -170,11 +170,10 @@ async def _send_steps(
 
 
 async def _reset_on_close(sock: socket.socket) -> None:
-    if sock.family == socket.AF_UNIX:
+    if not sockets.is_tcp(sock):
         return
     await trio.sleep(0.02)  # a reset may discard what the peer has not read yet
-    no_lingering = struct.pack("ii", 1, 0)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_lingering)
+    sockets.reset_on_close(sock)
 
 
 async def _pause(wire: Wire, seconds: float) -> None:

@@ -1,6 +1,5 @@
 """Making a connection to an upstream: TCP, then a proxy's tunnel, then TLS."""
 
-import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -16,30 +15,20 @@ from streamkeel.net.proxies import ProxyServer, address_of, proxy_for
 from streamkeel.net.trust import check_pin, pinning_context, tls_context
 from streamkeel.net.tunnel import open_tunnel
 from streamkeel.net.wire import Wire
+from streamkeel.platforms import sockets
 
 Dial = Callable[[str, int], Awaitable[socket.socket]]
 CONNECT_TIMEOUT = 10
 TUNNEL_TIMEOUT = 20  # the proxy makes a connection of its own, and TLS crosses both
 HTTP1, HTTP2 = "http/1.1", "h2"
 _LAST_TLS_ERRNO = 8  # up to this, an `errno` is OpenSSL's and not the system's
-# Probes keep a NAT's entry alive while a model is silent, and find a dead peer within
-# a minute. Each system has only some of these names.
-_TCP_OPTIONS = {
-    "TCP_KEEPIDLE": 20,
-    "TCP_KEEPALIVE": 20,
-    "TCP_KEEPINTVL": 10,
-    "TCP_KEEPCNT": 4,
-    "TCP_USER_TIMEOUT": 60_000,  # no probe is sent while data is unacknowledged
-}
 
 
 async def dial_tcp(host: str, port: int) -> socket.socket:
     stream = await trio.open_tcp_stream(host, port)
-    stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in _TCP_OPTIONS.items():
-        if hasattr(socket, name):
-            stream.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return socket.socket(fileno=stream.socket.detach())
+    sock = socket.socket(fileno=stream.socket.detach())
+    sockets.keep_alive(sock)
+    return sock
 
 
 class Dialled(NamedTuple):
@@ -134,7 +123,9 @@ def _in_words(error: OSError) -> str:
     reason = error.__cause__ or error
     if isinstance(reason, BaseExceptionGroup):  # one for each of the host's addresses
         reason = reason.exceptions[0]
+    if isinstance(reason, socket.gaierror):  # its numbers are the resolver's own
+        return str(error)
     code = getattr(reason, "errno", None) or 0
     if code > _LAST_TLS_ERRNO:
-        return os.strerror(code)
+        return sockets.words_for(code)
     return str(error)
