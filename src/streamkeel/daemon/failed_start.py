@@ -22,13 +22,17 @@ _APOLOGY = (
 )
 
 
+def explain(error: SettingsError, env: Mapping[str, str]) -> str:
+    if not _names_a_systemd_credential(str(error), env):
+        return str(error)
+    return (
+        f"{error}; systemd copies it from the file that LoadCredential= names in the "
+        "unit, so put the key there and restart"
+    )
+
+
 def report(error: SettingsError, env: Mapping[str, str]) -> None:
-    line = f"streamkeel: {error}"
-    if _names_a_systemd_credential(line, env):
-        line += (
-            "; systemd copies it from the file that LoadCredential= names in the "
-            "unit, so put the key there and restart"
-        )
+    line = f"streamkeel: {explain(error, env)}"
     if logs.is_journal(env):
         line = logs.JOURNAL_ERROR + logs.printable(line)
     print(line, file=sys.stderr)

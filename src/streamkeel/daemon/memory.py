@@ -1,4 +1,4 @@
-"""Three tricks for a long-lived gateway's memory. Each says what it saves."""
+"""Tricks for a long-lived gateway's memory. Each says what it saves."""
 
 import gc
 
@@ -41,4 +41,11 @@ async def give_back_forever() -> None:
         return
     while True:
         await trio.sleep(_TRIM_SECONDS)
+        trim(0)
+
+
+def give_back_all() -> None:
+    """For a master that has stopped serving: it would keep its last peak for good."""
+    gc.collect()
+    if trim := heap_trimmer():
         trim(0)

@@ -1,21 +1,21 @@
 """A gateway's life on its listeners, from the first connection to the drain's end."""
 
 import logging
-import resource
+import math
 import socket
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
 
 import trio
 
 from streamkeel.daemon import memory
+from streamkeel.daemon.pinned import pin_own_modules
 from streamkeel.observe.ledger.place import ledger_path
+from streamkeel.platforms.resources import raise_file_limit
 from streamkeel.server.gateway import Gateway
 from streamkeel.server.listen import accept_forever, accept_queued
 
 HEAD_GRACE_SECONDS = 1  # at shutdown, for a connected client that has not yet spoken
 _POLL_SECONDS = 0.02  # polling in the drain spares every request the bookkeeping
-_MOST_FILES = 2**20  # where the hard limit is "unlimited"
 logger = logging.getLogger("streamkeel")
 
 
@@ -24,34 +24,41 @@ class Service:
 
     It accepts until `stop`. Then it drains: the listeners close, and open requests go
     on until they finish or their time is up. Those still open are then cancelled, and
-    end truthfully.
+    end truthfully. After `retire` it drains too, but nobody's time is ever up.
     """
 
     def __init__(self, gateway: Gateway, listeners: Sequence[socket.socket]) -> None:
         self._gateway = gateway
         self._listeners = listeners
-        self._stopping = trio.Event()
+        self._closing = trio.Event()
+        self._grace_ends = math.inf
         self._drain = trio.CancelScope()
 
-    @property
-    def stopping(self) -> bool:
-        return self._stopping.is_set()
+    def retire(self) -> None:
+        """Stop accepting, and leave each connection to its own deadlines."""
+        self._closing.set()
 
     def stop(self, drain: float) -> None:
         """Stop accepting, and give open requests `drain` seconds.
 
         A later call can only shorten that.
         """
-        self._drain.deadline = min(self._drain.deadline, trio.current_time() + drain)
-        self._stopping.set()
+        now = trio.current_time()
+        self._drain.deadline = min(self._drain.deadline, now + drain)
+        self._grace_ends = min(self._grace_ends, now + HEAD_GRACE_SECONDS)
+        self._closing.set()
 
-    async def run(self) -> None:
-        """Returns once stopped and drained."""
-        _raise_file_limit()
+    async def run(
+        self, when_ready: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
+    ) -> None:
+        """It accepts once `when_ready` has returned, and returns once drained."""
+        raise_file_limit()
         memory.collect_less_often()
         memory.reuse_large_blocks()
         async with trio.open_nursery() as bookkeeping:
             self._start_ledger(bookkeeping)
+            pin_own_modules()
+            await when_ready()
             await self._serve()
             bookkeeping.cancel_scope.cancel()  # only now has every attempt ended
 
@@ -81,7 +88,7 @@ class Service:
                     accepting.start_soon(
                         accept_forever, listener, self._gateway.handle, handlers
                     )
-                await self._stopping.wait()
+                await self._closing.wait()
                 accepting.cancel_scope.cancel()
             self._close_listeners(handlers)
             with self._drain:
@@ -100,20 +107,9 @@ class Service:
                     handlers.start_soon(self._gateway.handle, sock)
 
     async def _wait_for_requests(self, handlers: trio.Nursery) -> None:
-        """Idle connections and viewers of the status page get only the grace."""
-        grace_ends = trio.current_time() + HEAD_GRACE_SECONDS
+        """At a stop, idle connections and the status page's viewers get the grace."""
         while len(handlers.child_tasks) > 1:  # one is `tend`
-            grace_is_over = trio.current_time() > grace_ends
+            grace_is_over = trio.current_time() > self._grace_ends
             if grace_is_over and not self._gateway.open_requests:
                 return
             await trio.sleep(_POLL_SECONDS)
-
-
-def _raise_file_limit() -> None:
-    """Each stream takes two descriptors, and the usual soft limit is 1024."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft = hard
-    if hard == resource.RLIM_INFINITY:
-        soft = _MOST_FILES
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

@@ -10,6 +10,7 @@ from contextlib import suppress
 import trio
 
 from streamkeel.config.settings import SettingsError, split_address
+from streamkeel.platforms.sockets import is_tcp
 
 BACKLOG = 65_535  # the kernel lowers it to its own limit
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
@@ -44,7 +45,7 @@ def url_of(listener: socket.socket) -> str:
 
 def host_of(listener: socket.socket) -> str | None:
     """None for a Unix socket."""
-    if listener.family in (socket.AF_INET, socket.AF_INET6):
+    if is_tcp(listener):
         return str(listener.getsockname()[0])
     return None
 
@@ -64,7 +65,7 @@ async def accept_forever(
 ) -> None:
     """Handlers have their own nursery, so accepting can stop while they finish."""
     listener.setblocking(False)
-    if listener.family != socket.AF_UNIX:
+    if is_tcp(listener):
         # Accepted sockets inherit it.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     starved = False
