@@ -85,7 +85,7 @@ async def test_the_state_follows_from_what_requests_met_and_does_not_wear_off(
 
 async def test_a_slow_start_counts_only_while_nothing_has_come(autojump_clock):
     def slow(request):
-        return Play([30.0, *answer(pace=1)(request).steps])
+        return Play([150.0, *answer(pace=1)(request).steps])
 
     async with (
         open_rig(one_upstream(), slow) as rig,
@@ -93,9 +93,29 @@ async def test_a_slow_start_counts_only_while_nothing_has_come(autojump_clock):
     ):
         assert await condition(rig) == ("unknown", "")
         await trio.sleep(15)
+        assert await condition(rig) == ("waiting", "")
+        await trio.sleep(110)
         assert await condition(rig) == ("silent", "a")
-        await trio.sleep(20)
+        await trio.sleep(30)
         assert await condition(rig) == ("healthy", "")
+
+
+@pytest.mark.parametrize(
+    ("before", "meanwhile"), [(GOOD, ("waiting", "")), (BUSY, ("failing", "a"))]
+)
+async def test_silent_thinking_is_no_fault_and_clears_none(
+    autojump_clock, before, meanwhile
+):
+    async with open_rig(one_upstream(), in_turn(before)) as rig:
+        await rig.send(question(model="a"))
+        await trio.sleep(1)
+        rig.upstream.script = in_turn(MUTE)
+        async with under_way(rig, question(model="a")):
+            await trio.sleep(60)
+            assert await condition(rig) == meanwhile
+            rig.upstream.script = GOOD
+            await rig.send(question(model="a"))
+            assert await condition(rig) == ("healthy", "")
 
 
 async def test_a_reply_from_before_an_outage_does_not_end_it(

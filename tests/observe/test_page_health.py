@@ -63,9 +63,9 @@ async def test_a_mistyped_model_is_no_outage_and_no_answer_is_not_health(clock, 
         async with under_way(rig, question()):
             await tab.until_texts("#live .route", "→\xa0only/claude-test")
             clock.jump(11)
-            await tab.until_texts(STATES, "not answering")
+            await tab.until_texts(STATES, "waiting for an answer")
         await tab.until_shown("the client left")
-        assert await tab.texts(STATES) == ["not answering"]
+        await tab.until_texts(STATES, "not answering")
 
 
 async def test_a_resting_key_says_why_and_for_how_long(tab):

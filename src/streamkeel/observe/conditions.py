@@ -17,7 +17,8 @@ from streamkeel.core.setback import Phase
 from streamkeel.observe.summary import LONGEST_NAME
 from streamkeel.observe.trace import Trace
 
-OVERDUE = 10  # seconds without content, after which an attempt counts as unanswered
+SLOW = 10  # seconds without content, after which an attempt is no sign of health
+OVERDUE = 120  # and after which an open one is no longer taken to be thinking
 # Any other model of the upstream would have met these too.
 _OF_THE_UPSTREAM = {
     *(Cause.UNREACHABLE, Cause.CERTIFICATE, Cause.REDIRECT, Cause.LOOP),
@@ -32,6 +33,7 @@ _OF_THE_REQUEST = {
 class UpstreamState(StrEnum):
     UNKNOWN = "unknown"  # it has neither answered nor failed
     HEALTHY = "healthy"
+    WAITING = "waiting"  # it has sent no content yet, and may be thinking
     SILENT = "silent"  # it took a request, and has sent no content
     DEGRADED = "degraded"  # some of its models answer, and some fail
     FAILING = "failing"
@@ -67,7 +69,7 @@ class Conditions:
 
     def note(self, trace: Trace, now: float) -> None:
         """The request has ended."""
-        for finding in _findings(trace, now):
+        for finding in _findings(trace, now, SLOW):
             if _is_news(finding, self._latest):
                 self._latest.put(finding.target, finding)
 
@@ -81,14 +83,19 @@ class Conditions:
         self, upstreams: Iterable[str], live: Iterable[Trace], now: float
     ) -> dict[str, Condition]:
         latest = dict(self._latest)
+        awaited: dict[str, float] = defaultdict(lambda: -inf)
         for trace in live:
-            for finding in _findings(trace, now):
+            for finding in _findings(trace, now, OVERDUE):
                 if _is_news(finding, latest):
                     latest[finding.target] = finding
+            if slow := _slow_attempt(trace, now):
+                awaited[slow.upstream] = max(awaited[slow.upstream], slow.began)
         by_upstream = defaultdict(list)
         for finding in latest.values():
             by_upstream[finding.upstream].append(finding)
-        return {name: _condition(by_upstream[name]) for name in upstreams}
+        return {
+            name: _condition(by_upstream[name], awaited[name]) for name in upstreams
+        }
 
 
 def _is_news(finding: Finding, latest: dict[str, Finding]) -> bool:
@@ -96,7 +103,14 @@ def _is_news(finding: Finding, latest: dict[str, Finding]) -> bool:
     return known is None or finding.time >= known.time
 
 
-def _findings(trace: Trace, now: float) -> Iterator[Finding]:
+def _slow_attempt(trace: Trace, now: float) -> Record | None:
+    if not trace.records or trace.phase is not Phase.WAITING:
+        return None
+    record = trace.records[-1]
+    return record if record.ended is None and now - record.began >= SLOW else None
+
+
+def _findings(trace: Trace, now: float, patience: float) -> Iterator[Finding]:
     for record in trace.records:
         where = record.upstream, record.target[:LONGEST_NAME]
         if record.cause in _OF_THE_REQUEST:
@@ -104,7 +118,7 @@ def _findings(trace: Trace, now: float) -> Iterator[Finding]:
         if _is_undecided(record):  # only a request's last attempt can be
             if trace.phase is not Phase.WAITING:
                 yield Finding(*where, record.began, answered=True)
-            elif now - record.began >= OVERDUE:
+            elif now - record.began >= patience:
                 yield Finding(*where, record.began, answered=False)
         elif record.cause in (None, Cause.DIVERGED):
             yield Finding(*where, record.began, answered=True)
@@ -120,12 +134,18 @@ def _is_undecided(record: Record) -> bool:
     return record.ended is None
 
 
-def _condition(findings: list[Finding]) -> Condition:
+def _condition(findings: list[Finding], awaited: float) -> Condition:
+    """`awaited` is when its latest slow request was sent, of those still open."""
     answers = [finding.time for finding in findings if finding.answered]
     answered = max(answers, default=None)
     faults = [finding for finding in findings if not finding.answered]
     faults.sort(key=lambda fault: fault.time, reverse=True)
-    return Condition(_state(faults, max(answers, default=-inf)), answered, faults)
+    latest_answer = max(answers, default=-inf)
+    state = _state(faults, latest_answer)
+    has_no_fault = state in (UpstreamState.HEALTHY, UpstreamState.UNKNOWN)
+    if has_no_fault and awaited > latest_answer:
+        state = UpstreamState.WAITING
+    return Condition(state, answered, faults)
 
 
 def _state(faults: list[Finding], answered: float) -> UpstreamState:

@@ -6,6 +6,7 @@ import { compact, count, joined, plural, roughly, sum, tokensIn } from "./format
 const STATES = {
   unknown: ["neutral", "no answer yet"],
   healthy: ["good", "healthy"],
+  waiting: ["neutral", "waiting for an answer"],
   silent: ["doubtful", "not answering"],
   degraded: ["doubtful", "partly failing"],
   failing: ["bad", "failing"],
