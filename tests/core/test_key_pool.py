@@ -106,6 +106,25 @@ async def test_the_next_key_is_used_at_once_and_costs_no_attempt(
         assert shown == ["limited", "refused", "spent", "refused", "spent", "ready"]
 
 
+@pytest.mark.parametrize(
+    ("refusal", "state"),
+    [
+        (error(400, "API access is blocked.", code="blocked_api_access"), "spent"),
+        (error(400, "Authentication Error.", type="expired_key"), "refused"),
+        (error(403, "Key limit exceeded (total limit)."), "spent"),
+        (error(429, "Usage limit reached for 5 hour.", code="1308"), "spent"),
+        (error(429, "Your GLM Coding Plan package has expired.", code="1309"), "spent"),
+        (error(429, "Your request reached organization TPD rate limit"), "spent"),
+    ],
+    ids=["groq", "litellm", "openrouter", "zai", "zai-plan", "moonshot"],
+)
+async def test_a_providers_own_words_for_a_useless_key(autojump_clock, refusal, state):
+    async with open_rig(pool(2, "openai"), by_key([refusal])) as rig:
+        assert (await ask(rig)).text == "Fine."
+        assert keys_used(rig) == [1, 2]
+        assert states(rig)[0] == (state, 600)
+
+
 async def test_a_conversation_stays_on_its_key_and_a_new_one_begins_on_the_first(
     autojump_clock,
 ):

@@ -85,7 +85,9 @@ _NOT_A_LIMIT = _ANY - {429}
 
 # Matched against the codes, one to a line. The first match wins.
 CODES = [
-    Sign(Cause.AUTH, _ANY, r"^(api_key_(invalid|expired)|invalid_api_key)$"),
+    Sign(
+        Cause.AUTH, _ANY, r"^(api_key_(invalid|expired)|invalid_api_key|expired_key)$"
+    ),
     Sign(
         Cause.FLAGGED,
         _NOT_A_LIMIT,
@@ -110,7 +112,8 @@ CODES = [
     Sign(
         Cause.BILLING,
         _ANY,
-        r"^billing_|insufficient_(balance|credit|funds)|^arrearage$",
+        r"^billing_|insufficient_(balance|credit|funds)|^arrearage$"
+        r"|^blocked_api_access$",
     ),
     Sign(Cause.RATE_LIMIT, _ANY, r"^rate_limit(_exceeded|_error|ed)?$|^too_many_req"),
     Sign(Cause.BUSY, _NOT_A_LIMIT, r"^(server_is_)?overloaded(_error)?$"),
@@ -149,6 +152,7 @@ _NO_MONEY = (
     r"(credit|balance)s? (is |are )?(too low|depleted|exhausted)"
     r"|insufficient (account )?(balance|credit|funds)|out of credits"
     r"|reached your specified (\w{1,20} )?API usage limits"
+    r"|\bkey limit exceeded|plan package has expired"
 )
 # Matched against all that the upstream says. The first match wins.
 WORDINGS = [
@@ -200,7 +204,10 @@ WORDINGS = [
 ]
 
 # Of a rate limit
-LONG_PERIOD = r"per.?(day|week|month)|(?<![a-z])(daily|weekly|monthly)(?![a-z])"
+LONG_PERIOD = (
+    r"per.?(day|week|month)|(?<![a-z])(daily|weekly|monthly)(?![a-z])"
+    r"|limit reached for \d{1,3} hour|\b[TR]PD rate limit"
+)
 SHORT_PERIOD = r"per.?(min|sec)"
 # An offer or a price names a period too, but not the limit's.
 OFFER = r"\b(upgrade|subscribe)\b[^.\n]*|[$€£][\d.,]{1,12} per \w+"
