@@ -122,6 +122,28 @@ def bearers(rig):
     return [request.headers["authorization"][-1] for request in rig.upstream.requests]
 
 
+async def test_an_own_proxy_is_not_asked_for_the_machines_own_token_service(
+    tokens, monkeypatch
+):
+    """It is a stand-in for a metadata server, which is asked by name in plain HTTP."""
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda _, *rest: resolve("127.0.0.1", *rest)
+    )
+    by_name = tokens.account["token_uri"].replace("127.0.0.1", "machine.invalid")
+    tokens.file.write_text(json.dumps({**tokens.account, "token_uri": by_name}))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        file = f"""
+            [upstreams.up]
+            kind = "vertex"
+            credentials_file = '{tokens.file}'
+            proxy = "127.0.0.1:{deaf.getsockname()[1]}"
+        """
+        access = await Config(settings.parse(file), {}).providers["up"].lend("")
+    assert dict(access.headers)[b"authorization"].endswith(b"1")
+
+
 async def test_gemini(tokens):
     async with vertex(
         tokens, says(Call("read", {})), json_play(200, {"totalTokens": 42})

@@ -72,12 +72,16 @@ class VertexProvider(Provider):
         return GoogleLogin(file, self._login_env())
 
     def _login_env(self) -> Mapping[str, str]:
-        """With the upstream's own proxy, if it has one, in place of the usual ones."""
+        """With the upstream's own proxy, if it has one, in place of the usual ones.
+
+        Only a machine's own metadata server is asked in plain HTTP. Through a proxy
+        it would be out of reach, or be that of the proxy's machine.
+        """
         proxy = self._additions.proxy
         if proxy is None:
             return self._env
         env = {k: v for k, v in self._env.items() if not k.lower().endswith("_proxy")}
-        return {**env, "ALL_PROXY": proxy}
+        return {**env, "HTTPS_PROXY": proxy}
 
 
 class VertexGemini(Gemini):
