@@ -314,6 +314,7 @@ def test_a_table_comes_before_the_usual_variables(table, env, base_url, key):
         ("ollama/m", {"OLLAMA_HOST": ":9"}, "http://127.0.0.1:9/v1"),
         ("ollama/m", {"OLLAMA_HOST": "gpu-box"}, "http://gpu-box:11434/v1"),
         ("ollama_chat/m", {"OLLAMA_HOST": "https://gpu/"}, "https://gpu/v1"),
+        ("ollama/m", {"OLLAMA_HOST": "http://gpu:9/v1"}, "http://gpu:9/v1"),
         ("openai/m", {"OPENAI_BASE_URL": "https://own/v1"}, "https://own/v1"),
         ("openai/m", {"OPENAI_API_BASE": "https://own/v1"}, "https://own/v1"),
         ("gemini/m", {"GOOGLE_GEMINI_BASE_URL": "https://own"}, "https://own"),
@@ -326,6 +327,69 @@ def test_a_table_comes_before_the_usual_variables(table, env, base_url, key):
 )
 def test_with_no_table_it_goes_where_the_providers_own_tools_do(choice, env, base_url):
     assert chosen(choice, env).targets("any")[0].provider.base_url == base_url
+
+
+PORTAL = "https://acme.cognitiveservices.azure.com"
+DATED = "?api-version=2025-04-01-preview"
+
+
+@pytest.mark.parametrize(
+    ("kind", "pasted", "model", "sent_to"),
+    [
+        ("openai", f"https://own/v1{CHAT}", "m", f"https://own/v1{CHAT}"),
+        ("openai", f"https://own{CHAT}/?a=1", "m", f"https://own{CHAT}?a=1"),
+        ("openai", "https://own", "m", f"https://own{CHAT}"),
+        ("deepseek", f"https://own{CHAT}", "m", f"https://own{CHAT}"),
+        ("anthropic", f"https://own/a{MESSAGES}", "m", f"https://own/a{MESSAGES}"),
+        (
+            "openai-responses",
+            "https://own/v1/responses",
+            "m",
+            "https://own/v1/responses",
+        ),
+        (
+            "gemini",
+            "https://own/v1beta/models/",
+            "m",
+            "https://own/v1beta/models/m:streamGenerateContent?alt=sse",
+        ),
+        ("ollama", "https://own", "m", f"https://own/v1{CHAT}"),
+        ("lmstudio", "https://own/", "m", f"https://own/v1{CHAT}"),
+        ("ollama", "https://own/llm", "m", f"https://own/llm{CHAT}"),
+        (
+            "azure",
+            f"{PORTAL}/openai/deployments/m{CHAT}{DATED}",
+            "m",
+            f"{PORTAL}/openai/v1{CHAT}",
+        ),
+        (
+            "azure",
+            f"{PORTAL}/openai/responses{DATED}&a=1",
+            "gpt-5.4",
+            f"{PORTAL}/openai/v1/responses?a=1",
+        ),
+        ("azure", "https://openai", "m", f"https://openai/openai/v1{CHAT}"),
+        (
+            "azure",
+            f"https://own/anthropic{MESSAGES}",
+            "claude-opus-5-5",
+            f"https://own/anthropic{MESSAGES}",
+        ),
+        ("openai", f"{PORTAL}/openai/v1", "gpt-5.4", f"{PORTAL}/openai/v1/responses"),
+        (
+            "bedrock",
+            "https://own",
+            "us.openai.gpt-6-astra",
+            "https://own/openai/v1/responses",
+        ),
+    ],
+)
+async def test_an_address_works_as_a_portal_or_another_gateway_has_it(
+    authority, kind, pasted, model, sent_to
+):
+    text = f'upstreams.up = {{ kind = "{kind}", base_url = "{pasted}" }}'
+    url, _, _ = await sent_by(chosen(f"up/{model}", {}, text), authority)
+    assert url == sent_to
 
 
 FILE = """

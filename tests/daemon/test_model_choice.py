@@ -214,8 +214,8 @@ def test_a_models_own_name_may_look_like_a_providers(command, up, model):
     assert f"ok   up/{model}" in done.stdout
 
 
-def test_check_notes_an_endpoints_whole_address(command, up):
-    text = settings_for(f"{up.url}/v1/chat/completions", "openai")
+def test_check_notes_the_endpoint_of_another_kind(command, up):
+    text = settings_for(f"{up.url}/v1/chat/completions", "anthropic")
     assert "ends in /chat/completions" in command("check", text, "--offline").stdout
 
 

@@ -15,7 +15,7 @@ from streamkeel.core.failure import Cause
 from streamkeel.net.proxies import is_loopback
 from streamkeel.routing.config import Config
 
-# claude-code-router takes an endpoint's whole address.
+# An upstream's own endpoint has been taken off its address by now.
 _ENDPOINT = re.compile(r"/(chat/completions|responses|v1/messages|v1beta/models)$")
 
 
@@ -39,8 +39,8 @@ def _review_upstreams(config: Config) -> Iterator[ReportLine]:
             advice = advice_on(provider, Cause.LOOP)
             yield ReportLine("FAIL", subject, Cause.LOOP.phrase, advice)
         if endpoint := _ENDPOINT.search(url.path):
-            message = f"base_url ends in {endpoint[0]}, which the gateway adds itself"
-            yield ReportLine("note", subject, message, "remove that")
+            message = f"base_url ends in {endpoint[0]}, which is not this kind's path"
+            yield ReportLine("note", subject, message, "change kind, or remove that")
         if url.scheme == "http" and not is_loopback(url.host):
             message = "keys and prompts cross the network unencrypted"
             yield ReportLine("note", subject, message, "use https")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from streamkeel.config.address import base_of
 from streamkeel.config.keys import UnsetVariable
 from streamkeel.config.presets import PRESETS, Preset
 from streamkeel.config.settings import Route
@@ -20,6 +21,8 @@ _OLLAMA_PORT = 11434
 
 def filled_in(name: str, upstream: Upstream, env: Mapping[str, str]) -> Upstream:
     where, preset = f"upstreams.{name}", PRESETS[upstream.kind]
+    if upstream.base_url:
+        upstream = replace(upstream, base_url=base_of(upstream.kind, upstream.base_url))
     if variable := usual_key_variable(upstream, env):
         _check_whose_key(where, preset, variable, env)
         upstream = replace(upstream, api_key_env=variable)
@@ -116,7 +119,8 @@ def _place(
 def _ollama_url(host: str) -> str:
     """Ollama's variable also tells its server where to listen, so it is often bare."""
     if "://" in host:
-        return host.replace("//0.0.0.0", "//127.0.0.1").rstrip("/") + "/v1"
+        url = host.replace("//0.0.0.0", "//127.0.0.1").rstrip("/")
+        return url.removesuffix("/v1") + "/v1"
     host = re.sub(r"^(0\.0\.0\.0|\[::\]|(?=:\d+$))", "127.0.0.1", host).rstrip("/")
     if not re.search(r":\d+$", host):
         host += f":{_OLLAMA_PORT}"

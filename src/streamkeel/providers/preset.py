@@ -1,6 +1,5 @@
 """The providers that the table of presets describes."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -11,8 +10,6 @@ from streamkeel.core.dialect import Dialect
 from streamkeel.providers.anthropic import AnthropicProvider
 from streamkeel.providers.base import Provider
 from streamkeel.providers.openai import OpenAIProvider
-
-_EITHER_PATH = re.compile(r"(/openai(/v1)?|/anthropic)?/*$")
 
 
 class PresetProvider(OpenAIProvider):
@@ -41,7 +38,7 @@ class CloudProvider(PresetProvider):
         super().__init__(name, settings, keys, env)
         claude_url = self._at_its_place(self.preset.claude_url)
         if settings.base_url:
-            root = _EITHER_PATH.sub("", self.base_url)
+            root = self.base_url
             self.base_url, claude_url = f"{root}/openai/v1", f"{root}/anthropic"
         query = (settings.base_url or "").partition("?")[2]
         for_claude = replace(settings, base_url=f"{claude_url}?{query}")

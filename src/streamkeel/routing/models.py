@@ -84,7 +84,7 @@ _NEEDS_RESPONSES = (
 )
 _NEVER_RESPONSES = "gpt-*-chat* gpt-*audio* gpt-*realtime* gpt-*-search*"
 _WITH_BOTH_APIS = (
-    "api.openai.com/* *.api.openai.com/* *.openai.azure.com/openai/v1"
+    "api.openai.com/* *.api.openai.com/* *.azure.com/openai/v1"
     " bedrock-runtime.*/openai/v1 bedrock-mantle.*/openai/v1"
 )
 # The efforts that differ when a model is asked through Responses.
@@ -108,6 +108,7 @@ def facts_on(provider: Provider, model: str, overrides: Sequence[Model]) -> Fact
         overrides,
         on_gemini=isinstance(provider.dialect(model), Gemini),
         on_vertex=provider.serves_old_models,
+        on_cloud=bool(provider.preset.claude_url),
         base_url=provider.base_url,
     )
     dialect = provider.dialect_given(model, look_up())
@@ -121,9 +122,13 @@ def facts_for(
     on_gemini: bool = False,
     on_vertex: bool = False,
     on_responses: bool = False,
+    on_cloud: bool = False,
     base_url: str = "",
 ) -> Facts:
-    """`on_gemini` is for any upstream that is reached in Gemini's dialect."""
+    """`on_gemini` is for any upstream that is reached in Gemini's dialect.
+
+    `on_cloud` is for Azure and Bedrock, also at a private address.
+    """
     # Routers put the vendor in front: "openai/gpt-5".
     vendor, _, name = model.lower().rpartition("/")
     name = _DOTTED_PREFIX.sub("", name)
@@ -142,7 +147,8 @@ def facts_for(
         levels = _look_up(name, _LEVELS_IN_RESPONSES)
         facts = replace(facts, thinking_levels=levels or facts.thinking_levels)
     facts = _on_its_host(facts, vendor, name, urlsplit(base_url).hostname)
-    if _has_both_apis(base_url) and not _matches(name, _NEVER_RESPONSES):
+    has_both_apis = on_cloud or _has_both_apis(base_url)
+    if has_both_apis and not _matches(name, _NEVER_RESPONSES):
         facts = replace(facts, responses_api=_matches(name, _NEEDS_RESPONSES))
     for override in reversed(overrides):
         if fnmatchcase(model, override.match):
