@@ -18,7 +18,7 @@ from frontends.responses_talk import (
     sent,
     user,
 )
-from plays import NO_RECOVERY, says
+from plays import NO_RECOVERY, error, says
 
 from streamkeel.core import marks
 from streamkeel.core.failure import Cause
@@ -82,8 +82,8 @@ async def test_thinking_that_is_cut_again_and_again_lowers_the_effort(autojump_c
 
 
 async def test_an_output_may_answer_a_call_that_the_upstream_has_stored(autojump_clock):
-    result = {"type": "function_call_output", "call_id": "call_1", "output": "Long."}
-    assert await items_sent(result, previous_response_id="resp_1") == [result]
+    items = [result("call_1")]
+    assert await items_sent(*items, previous_response_id="resp_1") == items
 
 
 async def test_a_call_with_no_output_gets_one_of_its_kind(autojump_clock):
@@ -195,3 +195,59 @@ async def test_a_recorded_reply_goes_out_and_comes_back(
         for item, returned in zip(done, back, strict=True):
             kept = {key: item[key] for key in item.keys() - {"content", "summary"}}
             assert returned.items() >= kept.items()
+
+
+def call(call_id, **fields):
+    named = {"name": "read", "arguments": "{}", **fields}
+    return {"type": "function_call", "call_id": call_id, **named}
+
+
+def result(call_id):
+    return {"type": "function_call_output", "call_id": call_id, "output": "Long."}
+
+
+APPROVAL = {"type": "mcp_approval_request", "id": "mcpr_1", "name": "read"}
+REFERENCE = {"type": "item_reference", "id": "msg_9"}
+LEGAL = {
+    "an approval": [THOUGHT, APPROVAL, {"type": "mcp_approval_response"}],
+    "a reference after reasoning": [THOUGHT, REFERENCE, user("More.")],
+    "a program": [THOUGHT, {"type": "program", "id": "p"}, call("a"), result("a")],
+    "a compaction": [call("a"), {"type": "compaction", "id": "c"}, result("a")],
+    "an id with a colon": [call("functions.read:0"), result("functions.read:0")],
+    "a late output": [call("a"), call("b"), result("a"), assistant("So."), result("b")],
+    "a running call": [call("a", **{"async": True}), call("b"), result("b")],
+}
+
+
+@pytest.mark.parametrize("name", LEGAL)
+async def test_a_history_that_this_api_allows_is_not_repaired(autojump_clock, name):
+    items = [user("Go."), *LEGAL[name]]
+    assert await items_sent(*items) == items
+
+
+async def test_an_item_known_by_its_id_keeps_it_without_its_reasoning(autojump_clock):
+    ours = {**THOUGHT, "encrypted_content": marks.OURS}
+    items = await items_sent(user("Go."), ours, APPROVAL, user("Yes."))
+    assert items[1:-1] == [APPROVAL]
+
+
+async def test_a_reference_to_an_item_of_ours_is_refused_by_name(autojump_clock):
+    async with gateway("responses", says("Yes.")) as rig:
+        seen = await ask(rig, request({**REFERENCE, "id": "msg_sk0a_1"}, user("Go.")))
+
+    assert seen.status == 400 and "item_reference" in seen.json["error"]["message"]
+    assert not rig.upstream.requests
+
+
+async def test_the_plain_form_keeps_the_choice_of_providers(autojump_clock):
+    async with gateway("responses", error(400), says("Yes.")) as rig:
+        await ask(rig, request(provider={"zdr": True}, new=1))
+
+    assert sent(rig)["provider"] == {"zdr": True} and "new" not in sent(rig)
+
+
+@pytest.mark.parametrize(("dialect", "status"), [("responses", 200), ("gemini", 400)])
+async def test_log_probabilities_need_such_an_upstream(autojump_clock, dialect, status):
+    async with gateway(dialect, says("Yes.")) as rig:
+        seen = await ask(rig, request(include=["message.output_text.logprobs"]))
+    assert seen.status == status

@@ -6,6 +6,7 @@ from typing import Any
 Json = dict[str, Any]
 
 _WHOLE = ("completed", "incomplete")
+_OF_TEXT = ("output_text.delta", "output_text.done", "refusal.delta", "refusal.done")
 _LAST_EVENTS = (*_WHOLE, "done", "failed", "cancelled")
 
 
@@ -14,11 +15,12 @@ class _Contradiction(Exception):
 
 
 class _Messages:
-    """The text of each message, by its index in the output."""
+    """The text of each message, by the index at which it began."""
 
     def __init__(self) -> None:
         self._texts: dict[object, str] = {}
         self._stated: dict[object, list[str]] = {}  # the parts that have ended
+        self._places: dict[str, object] = {}  # by the message's id
         self._closed: set[object] = set()  # no more deltas count for these
 
     @property
@@ -29,9 +31,10 @@ class _Messages:
         self._closed.update(self._texts)
 
     def read(self, kind: str, event: Json, in_step: bool) -> None:
-        index = event.get("output_index")
-        if not isinstance(index, int):
-            index = next(reversed(self._texts), None)
+        is_item = kind.startswith("output_item.") and _is_message(event.get("item"))
+        if not (is_item or kind in _OF_TEXT):
+            return
+        index = self._place_of(kind, event)
         if kind in ("output_text.delta", "refusal.delta"):
             self._texts.setdefault(index, "")
             if not in_step:
@@ -44,10 +47,27 @@ class _Messages:
                 parts.append(_words(event))
                 self._state(index, "".join(parts))
                 self._closed.discard(index)
-        elif kind.startswith("output_item.") and _is_message(event.get("item")):
+        elif is_item:
             self._texts.setdefault(index, "")
             if kind == "output_item.done":
                 self._state(index, _text_of(event["item"]))
+
+    def _place_of(self, kind: str, event: Json) -> object:
+        """An id counts before an index, which some servers get wrong or leave out."""
+        name = _string(event.get("item_id"))
+        if kind.startswith("output_item."):
+            name = _string(event["item"].get("id"))
+        index = event.get("output_index")
+        latest = next(reversed(self._texts), None)
+        goes_on = kind != "output_item.added"
+        if goes_on and name in self._places:
+            return self._places[name]
+        awaits_index = latest is None and None in self._texts
+        if not isinstance(index, int) or (awaits_index and goes_on):
+            index = latest
+        if name:
+            self._places[name] = index
+        return index
 
     def _state(self, index: object, whole: str) -> None:
         old = self._texts.setdefault(index, "")

@@ -34,6 +34,9 @@ class Responses(JsonDialect):
             outbound = passing.request(ask)
         else:
             outbound = encode.request(ask)
+        if ask.is_native and "provider" in ask.prompt.extras:
+            # It says who may see the prompt, so no form goes without it.
+            outbound.body["provider"] = ask.prompt.extras["provider"]
         if self._goes_in_background(ask):
             outbound.body["background"] = True
         return outbound

@@ -57,10 +57,11 @@ def _sets_effort(item: Json) -> bool:
 def _history(ask: Ask) -> list[Json]:
     items: list[Json] = []
     calls = _calls_in(ask.messages)
+    unhurried = _unhurried(ask.messages, calls)
     for message in ask.messages:
         kept = message.extras.get("items", [])
         if message.edited:
-            kept = list(_rewritten(message, calls))
+            kept = list(_rewritten(message, calls, unhurried))
         if message.role is Role.MODEL and (message.edited or not ask.old_thinking):
             kept = _without_broken_links(kept, message, all_lost=not ask.old_thinking)
         items += kept
@@ -81,6 +82,18 @@ def _calls_in(messages: list[Message]) -> dict[str, Json]:
     return calls
 
 
+def _unhurried(messages: list[Message], calls: dict[str, Json]) -> set[str]:
+    """The repaired ids of the calls whose output comes later, or may still come."""
+    parts = (part for message in messages for part in message.parts)
+    outputs = (part.extras.get("item") for part in parts if isinstance(part, Document))
+    late = {output.get("call_id") for output in outputs if output}
+    return {
+        repaired
+        for repaired, call in calls.items()
+        if call.get("async") is True or call["call_id"] in late
+    }
+
+
 def _without_broken_links(
     kept: list[Json], reply: Message, *, all_lost: bool
 ) -> list[Json]:
@@ -91,9 +104,15 @@ def _without_broken_links(
     for item in reply.extras.get("items", ()):
         if kind_of(item) == "reasoning":
             is_lost = id(item) not in kept_objects
-        elif is_lost and item.get("id"):
+        elif is_lost and item.get("id") and _can_be_unlinked(item):
             orphans.add(item["id"])
     return [_unlinked(item) if item.get("id") in orphans else item for item in kept]
+
+
+def _can_be_unlinked(item: Json) -> bool:
+    """Others, such as a reference or a request for approval, are known by their id."""
+    kind = kind_of(item)
+    return kind == "message" or kind.endswith(("_call", "_output"))
 
 
 def _unlinked(item: Json) -> Json:
@@ -103,12 +122,16 @@ def _unlinked(item: Json) -> Json:
     return {name: value for name, value in item.items() if name != "id"}
 
 
-def _rewritten(message: Message, calls: dict[str, Json]) -> Iterator[Json]:
+def _rewritten(
+    message: Message, calls: dict[str, Json], unhurried: set[str]
+) -> Iterator[Json]:
     for _, group in groupby(message.parts, _home):
         parts = list(group)
         first = parts[0]
         if isinstance(first, ToolResult):
-            yield _output(first, calls[first.call_id])
+            is_made_up = "item" not in first.extras
+            if not (is_made_up and first.call_id in unhurried):
+                yield _output(first, calls[first.call_id])
         elif isinstance(first, ToolCall):
             yield calls[first.id]
         elif _is_item(first):

@@ -24,12 +24,15 @@ from streamkeel.protocols.estimate import estimate_tokens
 from streamkeel.protocols.json_body import decode
 from streamkeel.protocols.parsing import NO_LIMIT, checked
 from streamkeel.protocols.responses.names import flat_name
+from streamkeel.protocols.responses.output_items import is_our_id
 from streamkeel.protocols.responses.read_items import ItemReader, kind_of
 from streamkeel.protocols.responses.read_tools import ToolReader
 from streamkeel.protocols.responses.request_fields import ChosenTool, ResponseOptions
 
 _MODES = {"required": ToolMode.ANY, "none": ToolMode.NONE}
 _STORED = ("previous_response_id", "conversation", "prompt")
+_SEND_ALL = "send the whole conversation in `input`, with `store: false`"
+_LOGPROBS = "message.output_text.logprobs"
 _SDK = structs.replace(CHAT_CLIENT, pulse_seconds=math.inf)  # keepalives are events
 
 
@@ -46,6 +49,7 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
         reader.read(items)
     except NoRoom as needed:
         raise NoRoom(size + reader.size + needed.size) from None
+    _check_references(items)
     system: list[Part] = [Text(options.instructions)] if options.instructions else []
     system += reader.system
     messages = reader.messages or [Message([Text("(empty)")], {"items": []})]
@@ -71,7 +75,7 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
         top_k=None,
         wants_cache=True,  # this API caches unasked
         may_be_shortened=_may_be_shortened(body, items),
-        untranslatable=_untranslatable(stored, tool_reader.clash),
+        untranslatable=_untranslatable(body, stored, tool_reader.clash),
         extras=body,
         headers=request.headers,
         path=request.path,
@@ -116,12 +120,29 @@ def _check_is_servable(
         raise HttpError(400, "`input` is missing or empty", fields={"param": "input"})
 
 
-def _untranslatable(stored: str | None, clash: str | None) -> Failure | None:
+def _check_references(items: list[Json]) -> None:
+    for item in items:
+        if kind_of(item) == "item_reference" and is_our_id(item.get("id") or ""):
+            problem = "an `item_reference` names an item that no upstream has stored"
+            message = f"streamkeel: {problem}, as the gateway wrote it; {_SEND_ALL}"
+            raise HttpError(400, message, fields={"param": "input"})
+
+
+def _wants_logprobs(body: Json) -> bool:
+    included = body.get("include")
+    return isinstance(included, list) and _LOGPROBS in included
+
+
+def _untranslatable(
+    body: Json, stored: str | None, clash: str | None
+) -> Failure | None:
     if stored:
         problem = f"`{stored}` works only on an upstream that stores responses"
-        advice = "send the whole conversation in `input`, with `store: false`"
         fields = {"param": stored}
-        return Failure(Cause.UNSUPPORTED, f"{problem}; {advice}", fields=fields)
+        return Failure(Cause.UNSUPPORTED, f"{problem}; {_SEND_ALL}", fields=fields)
+    if _wants_logprobs(body):
+        problem = f"`{_LOGPROBS}` works only on a Responses upstream"
+        return Failure(Cause.UNSUPPORTED, problem, fields={"param": "include"})
     if clash:
         problem = f"it has no namespaces, and two tools would be named `{clash[:200]}`"
         return Failure(Cause.UNSUPPORTED, problem)

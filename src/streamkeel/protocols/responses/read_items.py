@@ -60,7 +60,7 @@ class ItemReader:
         self._room = room
         self._stored = stored
         self._called: set[str] = set()  # the ids of all calls
-        self._awaited: set[str] = set()  # and of those with no output yet
+        self._awaited: set[str] = set()  # and of the latest reply's, until answered
 
     def read(self, items: list[Json]) -> None:
         leading = count_leading(items)
@@ -74,6 +74,9 @@ class ItemReader:
     def _add(self, role: Role, parts: list[Part], item: Json) -> None:
         if not self._continues(role, item):
             self.messages.append(Message([], {"items": []}, role=role))
+            if role is Role.MODEL:
+                self._awaited.clear()
+        self._awaited.update(part.id for part in parts if isinstance(part, ToolCall))
         self.messages[-1].parts += parts
         self.messages[-1].extras["items"].append(item)
 
@@ -111,7 +114,23 @@ class ItemReader:
             return Role.SYSTEM, []
         if kind == "configuration_update":
             return Role.SYSTEM, self._update(item, where)
-        return _foreign(kind, item)
+        return self._foreign(kind, item)
+
+    def _foreign(self, kind: str, item: Json) -> tuple[Role, list[Part]]:
+        """The use of a provider's own tool can be told in words; little else can."""
+        is_call = kind.endswith("_call")
+        known = is_call or kind.endswith("_call_output") or kind in _NOTES
+        part = Foreign(kind, in_words(item), known, {"item": item})
+        if is_call or (not known and self._is_within_reply(item)):
+            return Role.MODEL, [part]
+        return Role.USER, [part]
+
+    def _is_within_reply(self, item: Json) -> bool:
+        """Reasoning leads to the next item, and a call's output is still to come."""
+        if not self._continues(Role.MODEL, item) or _is_output(item):
+            return False
+        before = self.messages[-1].extras["items"][-1]
+        return kind_of(before) == "reasoning" or bool(self._awaited)
 
     def _call(self, item: Json, where: str) -> ToolCall:
         call = checked(item, fields.GivenCall, where)
@@ -122,7 +141,6 @@ class ItemReader:
 
     def _made(self, item: Json, name: str, arguments: Json) -> ToolCall:
         self._called.add(item["call_id"])
-        self._awaited.add(item["call_id"])
         return ToolCall(item["call_id"], name, arguments, {"item": item})
 
     def _arguments(self, text: str) -> Json:
@@ -141,7 +159,7 @@ class ItemReader:
         return self._made(item, TOOL_SEARCH, arguments)
 
     def _result(self, item: Json, call_id: str | None, parts: list[Part]) -> Part:
-        """A further output, or one that names no call, is no fault to be repaired."""
+        """A late or further output, or one that names no call, needs no repair."""
         is_awaited = call_id in self._awaited
         is_orphan = call_id not in self._called and not self._stored
         if call_id and (is_awaited or is_orphan):
@@ -173,14 +191,6 @@ def _thought(item: Json, where: str) -> Thought:
     pieces = reasoning.summary or reasoning.content or ()
     text = "\n\n".join(piece.text for piece in pieces)
     return Thought(text, reasoning.encrypted_content or _UNSIGNED, {"item": item})
-
-
-def _foreign(kind: str, item: Json) -> tuple[Role, list[Part]]:
-    """The use of a provider's own tool can be told in words, and little else can."""
-    is_call = kind.endswith("_call")
-    known = is_call or kind.endswith("_call_output") or kind in _NOTES
-    part = Foreign(kind, in_words(item), known, {"item": item})
-    return (Role.MODEL if is_call else Role.USER), [part]
 
 
 def _is_clients(search_item: Json) -> bool:
