@@ -275,6 +275,7 @@ async def test_google_search_is_the_upstreams_own(autojump_clock, recorded_strea
     [
         ("cachedContent", asking(cached_content="cachedContents/1")),
         ("candidateCount", asking(generationConfig={"candidateCount": 2})),
+        ("responseFormat", asking(generationConfig={"responseFormat": [{"text": {}}]})),
         ("codeExecution", asking(tools=[{"codeExecution": {}}])),
         ("urlContext", asking(tools=[{"urlContext": {}}])),
         (

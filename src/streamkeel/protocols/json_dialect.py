@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import msgspec
 
-from streamkeel.core.dialect import Dialect, Outbound
+from streamkeel.core.dialect import Ask, Decoder, Dialect, Outbound
 from streamkeel.core.failure import Failure
 from streamkeel.protocols.errors.complaints import Complaint
 from streamkeel.protocols.errors.judge import classify
 from streamkeel.protocols.translation import plain
+from streamkeel.protocols.unfenced import Unfenced
 
 _OF_MEDIA = (Complaint.IMAGES, Complaint.DOCUMENTS, Complaint.MIME_TYPE)
 
@@ -20,6 +21,13 @@ class _Count(msgspec.Struct):
 
 class JsonDialect(Dialect):
     """One reader of errors and counts serves all, as gateways relay each other's."""
+
+    def begin(self, ask: Ask) -> tuple[Outbound, Decoder]:
+        outbound, decoder = super().begin(ask)
+        wants_json = ask.prompt.schema is not None
+        if wants_json and self.is_adapted(ask) and not self.is_gateway:
+            decoder = Unfenced(decoder)
+        return outbound, decoder
 
     def judge(self, status: int, body: bytes, headers: Mapping[str, str]) -> Failure:
         return classify(status, body, headers)

@@ -118,6 +118,7 @@ def _untranslatable(body: Json, config: GenerationFields) -> Failure | None:
         "cachedContent": body.get("cachedContent"),
         "continuationToken": body.get("continuationToken"),
         "responseModalities": modalities - {"TEXT"},
+        "responseFormat": config.response_format,
         "responseLogprobs": config.response_logprobs,
         "responseMimeType": config.response_mime_type
         not in (None, _JSON, "text/plain"),

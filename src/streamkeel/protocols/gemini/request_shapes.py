@@ -109,6 +109,7 @@ class GenerationFields(_Fields):
     response_mime_type: str | None = None
     response_schema: Json | None = None
     response_json_schema: Json | None = None
+    response_format: Objects = None
     response_modalities: list[str] | None = None
     response_logprobs: bool | None = None
     thinking_config: Json | None = None
