@@ -392,6 +392,44 @@ async def test_an_address_works_as_a_portal_or_another_gateway_has_it(
     assert url == sent_to
 
 
+@pytest.mark.parametrize(
+    ("table", "named"),
+    [
+        ('kind = "bedrock", location = "eu-west-1"', "use region"),
+        ('kind = "groq", models = ["m"]', "name a model in [[routes]]"),
+        ('kind = "groq", model = "m"', "name a model in [[routes]]"),
+        (f'kind = "azure", resource = "{PORTAL}"', "put its address in base_url"),
+        (
+            'kind = "zai", base_url = "https://api.z.ai/api/anthropic"',
+            'kind = "anthropic"',
+        ),
+        (
+            'kind = "zai", base_url = "https://api.z.ai/api/coding/paas/v4"',
+            "the variable ZAI_API_KEY",
+        ),
+        (
+            'kind = "groq", api_key_env = ["A", "B"], headers.Authorization = "x"',
+            "would replace every key",
+        ),
+    ],
+)
+def test_a_table_that_cannot_do_what_it_says_is_refused(table, named):
+    with pytest.raises(SettingsError, match=re.escape(named)):
+        chosen(None, {"A": "a", "B": "b"}, f"upstreams.up = {{ {table} }}")
+
+
+@pytest.mark.parametrize("text", ['{\n  "Providers": []\n}', "# ours\nmodel_list:\n"])
+def test_another_gateways_file_leads_to_the_table_of_words(text):
+    with pytest.raises(SettingsError, match="keys-and-routes"):
+        settings.parse(text)
+
+
+async def test_a_body_with_tomls_own_kinds_of_value_is_sent(authority):
+    text = 'upstreams.up = { kind = "ollama", body.metadata.since = 2027-01-31 }'
+    _, _, body = await sent_by(chosen("up/m", {}, text), authority)
+    assert body["metadata"] == {"since": "2027-01-31"}
+
+
 FILE = """
 upstreams.work = { kind = "openrouter", api_key_env = "WORK_KEY" }
 upstreams.local = { kind = "openai", base_url = "http://localhost:8080/v1" }

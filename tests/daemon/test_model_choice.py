@@ -219,6 +219,11 @@ def test_check_notes_the_endpoint_of_another_kind(command, up):
     assert "ends in /chat/completions" in command("check", text, "--offline").stdout
 
 
+def test_check_notes_a_route_for_a_name_that_is_never_asked_for(command, up):
+    text = settings_for(up.url).replace('"*"', '"claude-opus-5-6[1m]"')
+    assert "takes [1m] off" in command("check", text, "--offline").stdout
+
+
 def test_the_one_key_that_chooses_a_provider_is_named(start):
     done = start("run -- claude", GEMINI_API_KEY="a-made-up-key")
     assert "googleapis.com, with GEMINI_API_KEY" in done.stderr

@@ -60,6 +60,9 @@ def _review_recording(config: Config) -> Iterator[ReportLine]:
 
 def _review_routes(config: Config) -> Iterator[ReportLine]:
     for index, route in enumerate(config.routes):
+        if route.match.strip().endswith("[1m]"):
+            message = "Claude Code takes [1m] off a model's name before it asks"
+            yield ReportLine("note", f"routes[{index}]", message, "remove that")
         for earlier in config.routes[:index]:
             if _covers(earlier, route):
                 message = (

@@ -1,6 +1,7 @@
 """The settings file: its shape, its defaults, and errors that name what is wrong."""
 
 import os
+import re
 import stat
 import sys
 import tomllib
@@ -23,6 +24,7 @@ Seconds = Annotated[float, Meta(gt=0, le=10**7)]
 Count = Annotated[int, Meta(gt=0)]
 NO_HOME = Path("/nonexistent")
 CONFIG_HELP = "the settings file (default: ~/.config/streamkeel/config.toml)"
+_OTHERS_FILE = re.compile(r'"Providers"\s*:|^model_list:', re.MULTILINE)
 
 
 class Route(Table, frozen=True):
@@ -204,7 +206,10 @@ def parse(text: str) -> Settings:
     try:
         tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"not valid TOML: {error}") from None
+        problem = f"not valid TOML: {error}"
+        if _OTHERS_FILE.search(text):
+            problem += "; docs/keys-and-routes.md has our words for other gateways'"
+        raise SettingsError(problem) from None
     # msgspec's errors leave out a dict's keys, so each upstream is checked by name.
     if isinstance(upstreams := tables.get("upstreams"), dict):
         for name, table in upstreams.items():

@@ -37,11 +37,13 @@ def convert(table: object, shape: type[T], where: str = "") -> T:
         text = str(error).replace("Object contains unknown field", "unknown key")
         text = text.replace("Object missing required field", "missing key")
         text = text.replace("`$.", "`")
-        raise SettingsError(where + text + _hint(text)) from None
+        raise SettingsError(where + text + _hint(text, where)) from None
 
 
-def _hint(problem: str) -> str:
+def _hint(problem: str, where: str) -> str:
     """What to write instead, for the slips that msgspec only names."""
+    if where.startswith("upstreams") and re.match(r"unknown key `models?`", problem):
+        return '; name a model in [[routes]], as targets = ["UPSTREAM/MODEL"]'
     if unknown := re.match(r"unknown key `(.*?)`", problem):
         return _hint_for_unknown_key(unknown[1])
     if choice := re.match(r"Invalid enum value .*?(\w+)(\[\d+\])?`$", problem):
@@ -50,6 +52,8 @@ def _hint(problem: str) -> str:
     single_brackets = r"Expected `array`, got `object` - at `(routes|models)`"
     if table := re.fullmatch(single_brackets, problem):
         return f"; write [[{table[1]}]]"
+    if re.match(r"Expected `str` matching .* at `resource`", problem):
+        return "; give only the resource's name, or put its address in base_url"
     if re.match(r"Expected `str`.* at `headers", problem):
         return '; write each value in quotes, and a variable as "${NAME}"'
     return ""

@@ -30,6 +30,8 @@ _KINDS_THAT_TAKE = {
     "certificate_sha256": ("streamkeel",),
     "allow_plain_http": ("streamkeel",),
 }
+# As providers give it in their guides for Claude Code.
+_FOR_CLAUDE_CODE = re.compile(r"[^/]/anthropic(/v1/messages)?/*\s*$")
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _OUR_HEADERS = re.compile(
     r"host|via|connection|keep-alive|te|transfer-encoding|upgrade|expect"
@@ -106,6 +108,15 @@ def _check_kind(upstream: Upstream) -> None:
         if getattr(upstream, key) and upstream.kind not in kinds:
             listed = " or ".join(f'"{kind}"' for kind in kinds)
             raise SettingsError(f"{key} is only for kind = {listed}")
+    preset = PRESETS[upstream.kind]
+    if preset.place and upstream.location != "global":
+        raise SettingsError(f'location is only for kind = "vertex"; use {preset.place}')
+    is_only_openais = bool(preset.url) and not preset.claude_url
+    if is_only_openais and _FOR_CLAUDE_CODE.search(upstream.base_url or ""):
+        raise SettingsError(
+            "base_url is an address for Anthropic's dialect; leave it out, "
+            'or set kind = "anthropic" and api_key_env'
+        )
 
 
 def _check_key_source(upstream: Upstream) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -26,7 +27,7 @@ def filled_in(name: str, upstream: Upstream, env: Mapping[str, str]) -> Upstream
     if variable := usual_key_variable(upstream, env):
         _check_whose_key(where, preset, variable, env)
         upstream = replace(upstream, api_key_env=variable)
-    elif _takes_usual_key(upstream) and preset.needs_key and not upstream.base_url:
+    elif _takes_usual_key(upstream) and _cannot_go_without_key(upstream):
         raise _no_key(where, preset)
     if preset.place and not (upstream.base_url or getattr(upstream, preset.place)):
         place = _place(where, preset, _place_variables(upstream), env)
@@ -73,6 +74,15 @@ def _takes_usual_key(upstream: Upstream) -> bool:
     if upstream.key_sources or upstream.pass_client_credentials:
         return False
     return bool(preset.key_variables) and upstream.is_the_vendors
+
+
+def _cannot_go_without_key(upstream: Upstream) -> bool:
+    """A proxy may add the key itself, and a header may hold it."""
+    preset = PRESETS[upstream.kind]
+    if not upstream.base_url:
+        return preset.needs_key
+    is_its_host = urlsplit(upstream.base_url).netloc == urlsplit(preset.url).netloc
+    return preset.needs_key and is_its_host and not upstream.headers
 
 
 def _check_whose_key(

@@ -110,6 +110,10 @@ class Provider(ABC):
         except (httpx.InvalidURL, ValueError):
             problem = "base_url has no valid host name"
             raise SettingsError(f"upstreams.{self.name}: {problem}") from None
+        header, _ = self.key_header("")
+        if len(self.pool.keys) > 1 and header in dict(self._additions.headers):
+            problem = f"{header.decode()} would replace every key of the pool"
+            raise SettingsError(f"upstreams.{self.name}.headers: {problem}")
 
     async def lend(self, path: str) -> Access:
         if self.held is None:
