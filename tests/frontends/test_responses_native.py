@@ -251,3 +251,12 @@ async def test_log_probabilities_need_such_an_upstream(autojump_clock, dialect, 
     async with gateway(dialect, says("Yes.")) as rig:
         seen = await ask(rig, request(include=["message.output_text.logprobs"]))
     assert seen.status == status
+
+
+async def test_another_providers_ids_are_taken_off_once_refused(autojump_clock):
+    words = "Invalid 'input[1].id': '25fdab0e'. Expected an ID that begins with 'msg'."
+    body = request(user("Go."), assistant("So.", id="25fdab0e"), user("More."))
+    async with gateway("responses", error(400, words), says("Yes."), model="m") as rig:
+        assert gist(await ask(rig, body)).text == "Yes."
+
+    assert sent(rig)["input"] == [user("Go."), assistant("So."), user("More.")]

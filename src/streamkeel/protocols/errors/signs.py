@@ -176,7 +176,9 @@ WORDINGS = [
         (400, 404, 422),
         r"provided without its required .{0,20}item|Items are not persisted when"
         r"|encrypted.content.{0,200}(could not be|not issued)"
-        r"|not decrypt the provided encrypted_content",
+        r"|not decrypt the provided encrypted_content"
+        # Another provider's id, which goes out with the reasoning that it belongs to
+        r"|Expected an ID that begins with",
     ),
     Sign(Cause.FLAGGED, (400, 403, 422, 451), _FLAGGED),
     Sign(Cause.BILLING, (400, 403, 429), _NO_MONEY),

@@ -27,6 +27,7 @@ from streamkeel.protocols.responses.memo import Memo
 from streamkeel.protocols.responses.outputs import (
     MessageOutput,
     OutputItem,
+    PreambleOutput,
     ReasoningOutput,
     string_in,
     text_of,
@@ -51,6 +52,7 @@ class Assembler(FrameDecoder):
         super().__init__(ask, outbound)
         self._is_native = ask.is_native
         self._has_clients_tools = ask.is_native and not ask.plain
+        self._wants_json = ask.prompt.schema is not None
         self._roster = Roster()
         self._undoubted: list[OutputItem] = []
         self._unsigned: ReasoningOutput | None = None
@@ -78,7 +80,7 @@ class Assembler(FrameDecoder):
             self._message.doubt()  # again, if the end of a part had settled it
 
     def _begin(self, item: Json, index: int | None) -> OutputItem:
-        output = _output_for(item)
+        output = _output_for(item, wants_json=self._wants_json)
         self._hold(_BYTES_PER_ITEM)
         self._hold_whole(output, as_json(item))
         self._check_text_so_far()
@@ -136,6 +138,8 @@ class Assembler(FrameDecoder):
             self._in_call = bool(self._held or self._built_in_calls)
         elif output is self._message:
             self._text_ended = not (output.is_cut or self._is_text_in_doubt())
+        elif isinstance(output, PreambleOutput):
+            self._events.append(Sealed(output.extras, is_thinking=True))
         elif type(output) is OutputItem and not output.is_cut:
             self._seal(output)
 
@@ -172,7 +176,7 @@ class Assembler(FrameDecoder):
                 memo.message_id = follower.id
         elif isinstance(follower, CallOutput):
             memo.call_item_id = follower.id
-        elif type(follower) is OutputItem:
+        elif type(follower) in (OutputItem, PreambleOutput):
             memo = Memo()  # the client will not send back the item that it needs
         if reasoning or memo.phase:
             self._events.append(Signed(memo.signature(self._origin)))
@@ -200,6 +204,7 @@ class Assembler(FrameDecoder):
         """The last event lists the items. It adds what the stream left out."""
         convert(final, list[AnyItem])
         had_begun = bool(self._roster.outputs)
+        stated = ""
         for output, item in self._roster.paired_with(final):
             if output is None:
                 if had_begun and item.get("type") == "reasoning":
@@ -208,7 +213,8 @@ class Assembler(FrameDecoder):
             if not output.is_done:
                 output.is_stated |= item.get("status") != "in_progress"
                 self._end(output, item)
-        stated = "".join(map(text_of, final))
+            if isinstance(output, MessageOutput):
+                stated += text_of(item)
         if stated:
             messages = (o for o in self._roster.outputs if isinstance(o, MessageOutput))
             said = "".join(message.spelling.text for message in messages)
@@ -261,10 +267,12 @@ class Assembler(FrameDecoder):
                 self._deliver(output)
 
 
-def _output_for(item: Json) -> OutputItem:
+def _output_for(item: Json, *, wants_json: bool) -> OutputItem:
     if is_clients_call(item):
         return CallOutput(item)
     if item["type"] == "message":
+        if wants_json and item.get("phase") == "commentary":
+            return PreambleOutput(item)
         return MessageOutput(item)
     if item["type"] == "reasoning":
         return ReasoningOutput(item)

@@ -8,6 +8,7 @@ import msgspec
 from streamkeel.core.events import Channel, Detail, Event, Thinking
 from streamkeel.core.failure import Json
 from streamkeel.protocols.responses.memo import Memo, ThinkingField
+from streamkeel.protocols.responses.output_items import text_part
 from streamkeel.protocols.responses.shapes import (
     MessageItem,
     ReasoningItem,
@@ -102,6 +103,22 @@ class MessageOutput(OutputItem):
             self.refuses = True
             return [Detail(Channel.TEXT, _REFUSAL_BEGINS), text]
         return [text]
+
+
+class PreambleOutput(OutputItem):
+    """A commentary beside a JSON answer. It is no part of that, so it goes on whole."""
+
+    def __init__(self, item: Json) -> None:
+        super().__init__(item)
+        self._pieces: list[str] = []
+
+    def add(self, kind: str, event: StreamEvent) -> list[Event]:
+        self._pieces.append(event.delta or "")
+        return []
+
+    def end(self, item: Json) -> list[Event]:
+        part = text_part(text_of(item) or "".join(self._pieces), [])
+        return super().end({**item, "content": [part]})
 
 
 class ReasoningOutput(OutputItem):

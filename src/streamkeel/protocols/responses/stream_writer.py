@@ -37,8 +37,7 @@ class ResponseStream(ResponseCollector):
         super().open(channel, extras)
         self._begin(self._opening)
         if channel is Channel.TEXT:
-            self._place["content_index"] = 0
-            self._within("response.content_part.added", part=text_part("", []))
+            self._begin_text()
 
     def text(self, text: str) -> None:
         super().text(text)
@@ -64,6 +63,8 @@ class ResponseStream(ResponseCollector):
         item = self._item_of(block)
         if item["type"] in _INPUTS:
             self._spell_call(item)
+        elif item["type"] == "message":
+            self._spell_message(item)
         else:
             self._begin(item)
         self._add(item)
@@ -84,6 +85,16 @@ class ResponseStream(ResponseCollector):
         self._begin({**call, field: "", "status": "in_progress"})
         self._within(f"{events}.delta", delta=given)
         self._within(f"{events}.done", name=call.get("name"), **{field: given})
+
+    def _spell_message(self, message: Json) -> None:
+        [part] = message["content"]
+        self._begin({**message, "content": [], "status": "in_progress"})
+        self._begin_text()
+        self._within("response.output_text.delta", delta=part["text"], logprobs=[])
+
+    def _begin_text(self) -> None:
+        self._place["content_index"] = 0
+        self._within("response.content_part.added", part=text_part("", []))
 
     def _add(self, item: Json) -> None:
         if "content_index" in self._place:
