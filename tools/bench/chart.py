@@ -5,8 +5,8 @@ from html import escape
 
 from .targets import Ratio
 
-WIDTH, TOP, ROW, BOTTOM = 860, 96, 40, 44
-BARS_LEFT, BARS_WIDTH, VALUES_RIGHT = 290, 490, 836
+WIDTH, TOP, ROW, BOTTOM = 860, 96, 24, 44
+BARS_LEFT, BARS_WIDTH, VALUES_RIGHT = 400, 380, 836
 INK, FAINT, GRID, PAPER = "#1f2328", "#59636e", "#d8dee4", "#ffffff"
 MET, MISSED = (
     "#4c9be8",
@@ -15,7 +15,9 @@ MET, MISSED = (
 
 
 def svg(ratios: list[Ratio]) -> str:
-    largest = max(1, *(max(ratio.value, ratio.target.must or 0) for ratio in ratios))
+    """Of those that have a limit."""
+    ratios = [ratio for ratio in ratios if ratio.target.must]
+    largest = max(1, *(max(ratio.value, ratio.target.must) for ratio in ratios))
     step = 0.25 * 2 ** max(
         0, math.ceil(math.log2(largest / 2))
     )  # eight grid lines at most
@@ -38,8 +40,7 @@ def svg(ratios: list[Ratio]) -> str:
         _bar(24, 64, 14, MET) + _text(44, 68, "within its limit", FAINT),
         _bar(164, 64, 14, MISSED) + _text(184, 68, "over its limit", FAINT),
         _must_mark(300, 64) + _text(312, 68, "limit", FAINT),
-        _goal_mark(374, 64)
-        + _text(386, 68, "goal (the limit, where there is no other)", FAINT),
+        _goal_mark(374, 64) + _text(386, 68, "goal", FAINT),
     ]
     for value in (step * number for number in range(steps + 1)):
         colour = FAINT if value == 1 else GRID
@@ -49,13 +50,13 @@ def svg(ratios: list[Ratio]) -> str:
         )
     for number, ratio in enumerate(ratios):
         target, y = ratio.target, TOP + ROW * number + ROW // 2
-        colour = MET if ratio.meets(target.must or target.goal) else MISSED
+        colour = MET if ratio.meets(target.must) else MISSED
         parts += [
-            _text(24, y - 2, target.label),
-            _text(24, y + 13, f"against {target.against}", FAINT, size=11),
+            _text(24, y + 4, f"{target.subject}: {target.load.label.split(',')[0]}"),
+            _text(BARS_LEFT - 10, y + 4, target.against, FAINT, size=11, anchor="end"),
             _bar(BARS_LEFT, y, x(ratio.value) - BARS_LEFT, colour),
-            _must_mark(x(target.must), y) if target.must else "",
-            _goal_mark(x(target.goal), y) if target.goal else "",
+            _must_mark(x(target.must), y),
+            _goal_mark(x(target.goal), y),
             _text(
                 VALUES_RIGHT,
                 y + 4,

@@ -11,26 +11,27 @@ from msgspec.json import encode
 from rig.children import HOST
 
 from .prompts import Prompt
+from .protocols import MESSAGES, Protocol
 from .script import Script
 
 KEY = "sk-bench-0123456789abcdef"  # LiteLLM wants one; the others ignore it
 HEAD = (
     "POST {path} HTTP/1.1\r\nhost: {host}:{port}\r\ncontent-type: application/json\r\n"
-    "anthropic-version: 2023-06-01\r\nx-api-key: {key}\r\n"
-    "content-length: {length}\r\n\r\n"
+    "{key_headers}\r\ncontent-length: {length}\r\n\r\n"
 )
 
 
 @dataclass
 class Reply:
     script: Script | None
+    protocol: Protocol = MESSAGES
     asked_at: float = field(default_factory=time.monotonic)
     status: int = 0
     headers: dict[bytes, bytes] = field(default_factory=dict)
     # The parts of the body, as they came.
     reads: list[tuple[float, bytes]] = field(default_factory=list)
     complete: bool = False  # the body ended as HTTP says it must
-    # Also set when no text will come.
+    # Known only for Messages. Also set when no text will come.
     text_began: asyncio.Event = field(default_factory=asyncio.Event)
     ended: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -41,8 +42,10 @@ class Reply:
 class Client:
     """Asks one server for one model. It reuses connections, as real clients do."""
 
-    def __init__(self, port: int, model: str = "") -> None:
-        self.port, self.model = port, model
+    def __init__(
+        self, port: int, model: str = "", protocol: Protocol = MESSAGES
+    ) -> None:
+        self.port, self.model, self.protocol = port, model, protocol
         self.idle: list[_Connection] = []
         self.open: set[_Connection] = set()
 
@@ -53,13 +56,18 @@ class Client:
         for connection in self.open:
             connection.transport.abort()
 
-    async def begin(self, prompt: Prompt | None, path: str = "/v1/messages") -> Reply:
-        body = encode({"model": self.model, **prompt.fields}) if prompt else b""
+    async def begin(self, prompt: Prompt | None, path: str = "") -> Reply:
+        protocol = self.protocol
+        body = encode(protocol.spell(prompt.fields, self.model)) if prompt else b""
         head = HEAD.format(
-            path=path, host=HOST, port=self.port, key=KEY, length=len(body)
+            path=path or protocol.path.format(model=self.model),
+            host=HOST,
+            port=self.port,
+            key_headers=protocol.key_headers.format(key=KEY),
+            length=len(body),
         )
         # Its clock starts here, so connecting counts as delay.
-        reply = Reply(prompt and prompt.script)
+        reply = Reply(prompt and prompt.script, protocol)
         if self.idle:
             connection = self.idle.pop()
         else:
@@ -71,7 +79,7 @@ class Client:
         connection.transport.write(head.encode() + body)
         return reply
 
-    async def ask(self, prompt: Prompt | None, path: str = "/v1/messages") -> Reply:
+    async def ask(self, prompt: Prompt | None, path: str = "") -> Reply:
         reply = await self.begin(prompt, path)
         await reply.ended.wait()
         return reply

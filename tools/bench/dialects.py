@@ -1,10 +1,11 @@
 """A reply in each provider's frames, with the fields that its real streams carry."""
 
+import random
 from typing import NamedTuple
 
 from msgspec.json import encode
 
-from streamkeel.lab import frames
+from streamkeel.lab import frames, responses_frames
 
 from .script import Script
 
@@ -92,6 +93,24 @@ def openai(script: Script, prompt_tokens: int) -> Frames:
     }
     totals = frames.data_frame({**fields, "choices": [], "usage": usage})
     return Frames([opening], texts, [chunk({}, "stop"), totals, frames.OPENAI_DONE])
+
+
+def responses(script: Script, prompt_tokens: int) -> Frames:
+    pieces = script.pieces()
+    chance = random.Random(script.seed)
+    events = responses_frames.reply(
+        [responses_frames.message(pieces, f"msg_{script.seed:050x}")],
+        responses_frames.counts(prompt_tokens, len(pieces) * TOKENS_PER_EVENT),
+    )
+    for event in events:
+        if "response" in event:
+            event["response"] |= {"id": f"resp_{script.seed:050x}", "model": "gpt-5"}
+        if "delta" in event:
+            event |= {"logprobs": [], "obfuscation": chance.randbytes(6).hex()}
+    first = next(at for at, event in enumerate(events) if "delta" in event)
+    end = first + len(pieces)
+    written = responses_frames.numbered(events)
+    return Frames(written[:first], written[first:end], written[end:])
 
 
 def split(whole: str | bytes, size: int) -> list:

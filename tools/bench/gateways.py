@@ -8,51 +8,98 @@ import contextlib
 import functools
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from rig.children import HOST, Server, free_port, scratch_home, serve_command
-from rig.processes import route_settings, serve_for_load
+from rig.processes import serve_for_load
+from rig.relay import paired
+from streamkeel.lab.rig import kind_of
 
-from . import install
+from . import install, nginx
 from .client import KEY
-from .upstream import Upstream
+from .routes import CLAUDE, DIALECTS, GEMINI, ROUTES
+from .upstream import REFUSED_KEY, Upstream
 
-GEMINI, CLAUDE, GPT = "gemini-2.5-pro", "claude-sonnet-4-5", "gpt-4.1"
 RECORDINGS = "recordings"  # a folder in streamkeel's scratch home
-
-# For each route, the model that a client asks for to take it.
-STREAMKEEL_MODELS = {
-    "gemini": GEMINI,
-    "anthropic": CLAUDE,
-    "openai": GPT,
-    "gemini-tls": f"tls-{GEMINI}",
-}
 ROUTER_MODELS = {"gemini": f"gemini,{GEMINI}", "anthropic": f"anthropic,{CLAUDE}"}
+# The first half are turned away, so each request has to find its way past them.
+POOL = {f"KEY_{n}": f"{REFUSED_KEY if n < 4 else KEY}-{n}" for n in range(8)}
+HERE = Path(sys.executable)
+Started = contextlib.AbstractContextManager[Server]
+
+
+def _settings(url: str, key_variables: Iterable[str] = ("UPSTREAM_KEY",)) -> str:
+    """An upstream for each dialect, and a route to it for that dialect's model."""
+    return "".join(
+        f"""
+        [upstreams.{name}]
+        kind = "{kind_of(name)}"
+        base_url = "{url}{dialect.base_path}"
+        api_key_env = {json.dumps(list(key_variables))}
+        [[routes]]
+        match = "{dialect.model}"
+        targets = ["{name}"]
+        """
+        for name, dialect in DIALECTS.items()
+    )
 
 
 @contextlib.contextmanager
-def streamkeel(
-    python: Path, upstream: Upstream, record: bool = False
+def _serve(
+    settings: str, env: dict[str, str] | None = None, python: Path = HERE
 ) -> Iterator[Server]:
-    routes = {
-        "gemini": ("gemini", upstream.url, GEMINI),
-        "anthropic": ("anthropic", upstream.url, CLAUDE),
-        "openai": ("openai", f"{upstream.url}/v1", GPT),
-        "gemini-tls": ("gemini", upstream.tls_url, GEMINI),
-    }
-    settings = ""
-    for route, (kind, url, model) in routes.items():
-        match = STREAMKEEL_MODELS[route]
-        settings += route_settings(route, kind, url, match=match, model=model)
     program = (python, "-m", "streamkeel")
-    env = {"SSL_CERT_FILE": str(upstream.ca_file)}
-    with scratch_home() as home:
-        if record:
-            settings += f'[recording]\ndirectory = "{home / RECORDINGS}"\nkeep = "all"'
-        with serve_for_load(home, settings, env, program) as server:
+    with scratch_home() as home, serve_for_load(home, settings, env, program) as server:
+        yield server
+
+
+def streamkeel(python: Path, upstream: Upstream, record: bool = False) -> Started:
+    settings = _settings(upstream.url)
+    if record:
+        settings += f'[recording]\ndirectory = "{RECORDINGS}"\nkeep = "all"'
+    return _serve(settings, python=python)
+
+
+def without_ledger(upstream: Upstream) -> Started:
+    return _serve(_settings(upstream.url) + "[ledger]\nenabled = false")
+
+
+def with_key_pool(upstream: Upstream) -> Started:
+    return _serve(_settings(upstream.url, POOL), POOL)
+
+
+@contextlib.contextmanager
+def over_tls(upstream: Upstream, http2: bool) -> Iterator[Server]:
+    with nginx.front(upstream.port) as front:
+        url = front.http2_url if http2 else front.http1_url
+        with _serve(_settings(url), {"SSL_CERT_FILE": str(front.ca_file)}) as server:
             yield server
+
+
+class Pair:
+    """A relay's two ends as one server: the near end's port, and the cost of both."""
+
+    def __init__(self, near: Server, far: Server) -> None:
+        self.near, self.far = near, far
+        self.port = near.port
+
+    @property
+    def log(self) -> str:
+        return self.far.log + self.near.log
+
+    def cpu_seconds(self) -> float:
+        return self.near.cpu_seconds() + self.far.cpu_seconds()
+
+
+@contextlib.contextmanager
+def relay_pair(upstream: Upstream) -> Iterator[Pair]:
+    """As `streamkeel pair` sets it up, with TLS between the ends."""
+    with scratch_home() as home:
+        far_settings, near_settings = paired(home, _settings(upstream.url), free_port())
+        with serve_for_load(home, far_settings) as far, _serve(near_settings) as near:
+            yield Pair(near, far)
 
 
 @contextlib.contextmanager
@@ -91,21 +138,25 @@ def claude_code_router(upstream_url: str) -> Iterator[Server]:
 
 @contextlib.contextmanager
 def litellm(upstream_url: str, rust: bool = False) -> Iterator[Server]:
-    if rust:
-        program = install.litellm_rust()
-        name, provider, base = CLAUDE, "anthropic", ""
-    else:
-        program = install.litellm()
-        name, provider, base = GEMINI, "gemini", "/v1beta"
-    model = {
-        "model": f"{provider}/{name}",
-        "api_key": KEY,
-        "api_base": upstream_url + base,
-    }
-    config = {
-        "model_list": [{"model_name": name, "litellm_params": model}],
-        "general_settings": {"master_key": KEY},
-    }
+    program = install.litellm()
+    models = [
+        {
+            "model_name": DIALECTS[name].model,
+            "litellm_params": {
+                "model": f"{provider}/{DIALECTS[name].model}",
+                "api_key": KEY,
+                "api_base": upstream_url + DIALECTS[name].base_path + path,
+            },
+        }
+        for name, provider, path in (
+            ("gemini", "gemini", "/v1beta"),
+            ("anthropic", "anthropic", ""),
+            # As "openai", it would take a Messages request to the Responses API.
+            ("openai", "custom_openai", ""),
+            ("responses", "openai", ""),
+        )
+    ]
+    config = {"model_list": models, "general_settings": {"master_key": KEY}}
     # Without these it downloads each table at start-up.
     tables = ["MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS"]
     tables += ["BLOG_POSTS", "POLICY_TEMPLATES"]
@@ -125,79 +176,57 @@ def litellm(upstream_url: str, rust: bool = False) -> Iterator[Server]:
             yield server
 
 
-NGINX_CONFIG = """
-daemon off; master_process off; pid nginx.pid;
-events {{ worker_connections 4096; }}
-http {{
-    access_log off;
-    client_body_buffer_size 1m;
-    client_body_temp_path tmp; proxy_temp_path tmp;
-    fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-    upstream provider {{ server {host}:{upstream_port}; keepalive 64; }}
-    server {{
-        listen {host}:{port};
-        location / {{
-            proxy_pass http://provider;
-            proxy_buffering off; proxy_http_version 1.1; proxy_set_header Connection "";
-        }}
-    }}
-}}
-"""
-
-
-@contextlib.contextmanager
-def nginx(upstream: Upstream) -> Iterator[Server]:
-    program, port = install.program("nginx"), free_port()
-    with scratch_home() as home:
-        config = home / "nginx.conf"
-        config.write_text(
-            NGINX_CONFIG.format(host=HOST, port=port, upstream_port=upstream.port)
-        )
-        command = [program, "-p", home, "-c", config, "-e", "stderr"]
-        with serve_command(command, home, port, "/healthz") as server:
-            yield server
-
-
 class Gateway(NamedTuple):
     """How to start one gateway, and what it needs to be measured fairly."""
 
-    start: Callable[[Upstream], contextlib.AbstractContextManager[Server]]
-    models: dict[str, str]
+    start: Callable[[Upstream], Started]
+    routes: Collection[str] = ROUTES
+    model_for: Callable[[str], str] = lambda dialect: DIALECTS[dialect].model
     paced_streams: int = 100
-    warm_up_seconds: float = 0  # beyond the one round that every gateway gets
+    warm_up_seconds: float = 0  # of uncounted rounds, before each load
     quiet_seconds: float = 1  # before its memory is read
     # On each reply that took the path to be measured.
     proof_header: tuple[bytes, bytes] | None = None
-    python: Path | None = None  # set for an installation of streamkeel, not for a peer
+    python: Path | None = None  # set for an installation with its default settings
+    is_variant: bool = False  # streamkeel in another set-up, for the basic loads
 
 
 def installation(python: Path) -> Gateway:
     """The streamkeel that `python` imports."""
     start = functools.partial(streamkeel, python)
-    return Gateway(start, STREAMKEEL_MODELS, python=python)
+    return Gateway(start, python=python)
 
 
 US = "streamkeel"
 BASELINE = "baseline"  # another installation, which `--baseline` adds to `GATEWAYS`
+ROUTER, LITELLM, RUST = "claude-code-router", "litellm", "litellm-rust"
+TLS, HTTP2, RELAY = "streamkeel-tls", "streamkeel-http2", "streamkeel-relay"
+POOLED, NO_LEDGER = "streamkeel-pool", "streamkeel-no-ledger"
+# An uncounted round fills its pool, so that handshakes do not pass for the events' cost.
+_with_tls = functools.partial(Gateway, is_variant=True, warm_up_seconds=0.5)
 GATEWAYS = {
-    US: installation(Path(sys.executable)),
+    US: installation(HERE),
+    TLS: _with_tls(functools.partial(over_tls, http2=False)),
+    HTTP2: _with_tls(functools.partial(over_tls, http2=True)),
+    RELAY: _with_tls(relay_pair),
+    POOLED: Gateway(with_key_pool, is_variant=True),
+    NO_LEDGER: Gateway(without_ledger, is_variant=True),
     # V8 needs thousands of requests to reach full speed, and gives memory back after
     # 15 to 30 quiet seconds.
-    "claude-code-router": Gateway(
+    ROUTER: Gateway(
         lambda upstream: claude_code_router(upstream.url),
-        ROUTER_MODELS,
+        tuple(ROUTER_MODELS),
+        ROUTER_MODELS.get,
         warm_up_seconds=6,
         quiet_seconds=35,
     ),
     # It would need several cores to keep up with 100 paced streams.
-    "litellm": Gateway(
-        lambda upstream: litellm(upstream.url), {"gemini": GEMINI}, paced_streams=10
-    ),
+    LITELLM: Gateway(lambda upstream: litellm(upstream.url), paced_streams=10),
     # The front silently hands to Python whatever it will not serve itself.
-    "litellm-rust": Gateway(
+    RUST: Gateway(
         lambda upstream: litellm(upstream.url, rust=True),
-        {"anthropic": CLAUDE},
+        ("anthropic",),
         proof_header=(b"x-litellm-gateway", b"rust"),
     ),
-    "nginx": Gateway(nginx, {"anthropic": CLAUDE}),
+    "nginx": Gateway(lambda upstream: nginx.proxy(upstream.port), ("anthropic",)),
 }

@@ -15,8 +15,7 @@ from rig.children import Unavailable
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache" / "bench"
 ROUTER_VERSION = "2.0.0"
-LITELLM_VERSION = "1.108.22"
-LITELLM_RUST_VERSION = "1.114.3"
+LITELLM_VERSION = "1.114.3"  # later ones pin a litellm-proxy that is not to be had
 INSTALL_SECONDS = 900
 
 
@@ -52,17 +51,11 @@ def claude_code_router() -> Path:
 
 
 def litellm() -> Path:
+    """Return the command of both the Python proxy and the Rust front."""
+
     def fill(folder: Path) -> None:
         _run(sys.executable, "-m", "venv", folder)
-        _pip(folder, f"litellm[proxy]=={LITELLM_VERSION}")
-
-    return _once(f"litellm-{LITELLM_VERSION}", fill) / "bin/litellm"
-
-
-def litellm_rust() -> Path:
-    def fill(folder: Path) -> None:
-        _run(sys.executable, "-m", "venv", folder)
-        release = f"litellm=={LITELLM_RUST_VERSION}"
+        release = f"litellm=={LITELLM_VERSION}"
         _pip(folder, "--no-deps", release)
         # The proxy extra pins a litellm-enterprise that is not always to be had,
         # and the proxy runs without it. So ask for the rest of that extra by name.
@@ -76,7 +69,7 @@ def litellm_rust() -> Path:
         ]
         _pip(folder, release, *extra)
 
-    return _once(f"litellm-{LITELLM_RUST_VERSION}", fill) / "bin/litellm"
+    return _once(f"litellm-{LITELLM_VERSION}", fill) / "bin/litellm"
 
 
 def _once(name: str, fill: Callable[[Path], None]) -> Path:

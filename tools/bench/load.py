@@ -11,11 +11,14 @@ from rig.children import Server
 from . import prompts, replies
 from .client import Client, Reply
 from .gateways import Gateway
+from .protocols import PROTOCOLS
+from .routes import ROUTES
 from .upstream import Upstream
 
 LOAD_SECONDS = 1.0
 MOST_REQUESTS = 20_000
-SETTLE_SECONDS = 0.1  # for work that a gateway puts off until after the reply
+SETTLE_SECONDS = 0.2  # for work that a gateway puts off until after the reply
+RESTING_SHARE = 0.05  # of a core
 OPENED_AT_ONCE = 50  # well inside every gateway's listen backlog
 
 
@@ -29,7 +32,9 @@ class Subject:
     upstream: Upstream
 
     def client(self) -> Client:
-        return Client(self.server.port, self.gateway.models[self.route])
+        route = ROUTES[self.route]
+        model = self.gateway.model_for(route.dialect)
+        return Client(self.server.port, model, PROTOCOLS[route.protocol])
 
     def check(self, reply: Reply) -> None:
         replies.check_stream(reply)
@@ -42,6 +47,15 @@ class Subject:
     async def tell_upstream(self, path: str) -> bytes:
         with Client(self.upstream.port) as client:
             return (await client.ask(None, path)).body()
+
+
+async def until_at_rest(subject: Subject) -> None:
+    """A first request may set off work that is done once, as our price look-up is."""
+    while True:
+        before = subject.server.cpu_seconds()
+        await asyncio.sleep(SETTLE_SECONDS)
+        if subject.server.cpu_seconds() - before < RESTING_SHARE * SETTLE_SECONDS:
+            return
 
 
 async def repeat(
@@ -74,7 +88,7 @@ async def cpu_per_request(
     at_once: int = 1,
     seconds: float = LOAD_SECONDS,
     stagger: float = 0,
-    path: str = "/v1/messages",
+    path: str = "",
     check: Callable[[Reply], None] | None = None,
 ) -> float:
     """In seconds, and only if every reply was whole."""

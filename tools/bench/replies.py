@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.json import decode
 
 from .client import Reply
+from .protocols import DONE
 from .script import Script
 
 
@@ -20,12 +21,13 @@ def check_stream(reply: Reply) -> None:
     _check_http(reply)
     script, body = reply.script, reply.body()
     events = [event for _, event in _events([(0, body)])]
-    if not events or events[-1].get("type") != "message_stop":
-        raise Broken(f"the stream does not end with message_stop: {body[-300:]!r}")
+    text = "".join(map(reply.protocol.text_of, events))
+    if not events or not reply.protocol.ends_well(events, text):
+        raise Broken(f"the stream does not end as a whole one does: {body[-300:]!r}")
+    _check_text(script, text)
     deltas = [
         event["delta"] for event in events if event.get("type") == "content_block_delta"
     ]
-    _check_text(script, "".join(delta.get("text", "") for delta in deltas))
     arguments = "".join(delta.get("partial_json", "") for delta in deltas)
     if (decode(arguments) if arguments else None) != script.tool_input():
         raise Broken("the tool call differs from the one sent")
@@ -55,10 +57,7 @@ def check_transcript(script: Script, printed: str) -> None:
 
 def arrivals(reply: Reply) -> list[float]:
     """When each upstream event had fully arrived. Gateways may merge or split them."""
-    texts = [
-        (at, event.get("delta", {}).get("text", ""))
-        for at, event in _events(reply.reads)
-    ]
+    texts = [(at, reply.protocol.text_of(event)) for at, event in _events(reply.reads)]
     received = list(itertools.accumulate(len(text) for _, text in texts))
     sent = itertools.accumulate(map(len, reply.script.pieces()))
     return [texts[bisect.bisect_left(received, chars)][0] for chars in sent]
@@ -92,6 +91,8 @@ def _events(reads: Iterable[tuple[float, bytes]]) -> Iterator[tuple[float, dict]
     unfinished = b""
     for at, data in reads:
         *lines, unfinished = (unfinished + data).split(b"\n")
-        yield from (
-            (at, decode(line[5:])) for line in lines if line.startswith(b"data:")
-        )
+        for line in lines:
+            if line.startswith(b"data: [DONE]"):
+                yield at, DONE
+            elif line.startswith(b"data:"):
+                yield at, decode(line[5:])

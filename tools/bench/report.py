@@ -16,10 +16,10 @@ def markdown(results: Results) -> str:
         sections = {"Beside the baseline: medians": _beside_baseline(results)}
     else:
         sections = {
-            "Beside the peers: median (lowest to highest)": _beside_peers(results),
+            "Ratios: CPU time, or memory": _targets(results),
+            "Each gateway: median (lowest to highest)": _beside_peers(results),
             "streamkeel alone": _alone(results),
             "Ten times the usual size": _sizes(results),
-            "Targets": _targets(results),
         }
     sections |= {
         "Failures": _table(
@@ -45,7 +45,6 @@ def as_json(results: Results) -> dict:
         "peers": {
             "claude-code-router": install.ROUTER_VERSION,
             "litellm": install.LITELLM_VERSION,
-            "litellm-rust": install.LITELLM_RUST_VERSION,
         },
         "cases": [
             case._asdict() | {"rounds": rounds}
@@ -84,20 +83,15 @@ def _ratio(ours: float, theirs: float) -> str:
 
 
 def _beside_peers(results: Results) -> str:
-    cases = [case for case in results.rounds if SCENARIOS[case.scenario].peers]
-    gateways = [
-        name for name in GATEWAYS if any(case.gateway == name for case in cases)
-    ]
-    lines = dict.fromkeys(
-        (case.scenario, case.route, name)
-        for case in cases
-        for name in results.rounds[case][0]
+    return _table(
+        ["Scenario", "Route", "Gateway", "Figure", "Value"],
+        (
+            [*case, name, _cell(results, case, name)]
+            for case, rounds in results.rounds.items()
+            if SCENARIOS[case.scenario].peers
+            for name in rounds[0]
+        ),
     )
-    rows = []
-    for scenario, route, name in lines:
-        cells = [_cell(results, Case(scenario, route, each), name) for each in gateways]
-        rows.append([scenario, route, name, *cells])
-    return _table(["Scenario", "Route", "Figure", *gateways], rows)
 
 
 def _alone(results: Results) -> str:
@@ -133,16 +127,17 @@ def _targets(results: Results) -> str:
         if limit is None:
             return ""
         if ratio.meets(limit):
-            return f"{limit:g} met"
-        return f"{limit:g} **missed**"
+            return f"{limit:g}"
+        return f"{limit:g}, **missed**"
 
     measured = ratios(results)
     table = _table(
-        ["Measure", "Against", "Ours", "Theirs", "Ratio", "Must reach", "Goal"],
+        ["Measure", "Against", "Load", "Ours", "Theirs", "Ratio", "Limit", "Goal"],
         (
             [
-                ratio.target.label,
+                ratio.target.subject,
                 ratio.target.against,
+                ratio.target.load.label,
                 *map(number, (ratio.ours, ratio.theirs, ratio.value)),
                 verdict(ratio, ratio.target.must),
                 verdict(ratio, ratio.target.goal),
@@ -152,8 +147,14 @@ def _targets(results: Results) -> str:
     )
     if not table:
         return ""
-    count = f"{len(measured)} of the {len(TARGETS)}"
-    return f"{table}\n\nThis run measured {count} targets."
+    limited = [ratio for ratio in measured if ratio.target.must]
+    within = sum(ratio.meets(ratio.target.must) for ratio in limited)
+    at_goal = sum(ratio.meets(ratio.target.goal) for ratio in limited)
+    return (
+        f"{table}\n\nThis run measured {len(measured)} of the {len(TARGETS)} ratios. "
+        f"Of the {len(limited)} with a limit, {within} are within it, "
+        f"and {at_goal} reach the goal."
+    )
 
 
 def _cell(results: Results, case: Case, figure: str) -> str:

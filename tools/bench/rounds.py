@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
+import itertools
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -15,10 +17,10 @@ import msgspec
 from rig.children import Server, Unavailable
 
 from . import upstream as upstreams
-from .gateways import GATEWAYS
+from .gateways import GATEWAYS, Gateway
 from .load import Subject
 from .replies import Broken
-from .scenarios import SCENARIOS, Figures
+from .scenarios import SCENARIOS, Figures, Scenario, load_lazy_code
 
 MEASURE_SECONDS = 120
 FAILURES = (
@@ -48,19 +50,41 @@ class Results:
         return statistics.median(figures[figure] for figures in self.rounds[case])
 
 
-def run(
-    scenarios: list[str], gateways: list[str], routes: Collection[str], rounds: int
-) -> Results:
+def possible_cases() -> list[Case]:
+    """In the order to run them: the two sides of a ratio share a route."""
+    return [
+        Case(name, route, gateway)
+        for name, scenario in SCENARIOS.items()
+        for route in scenario.routes
+        for gateway in GATEWAYS
+        if _applies(scenario, route, GATEWAYS[gateway])
+    ]
+
+
+def _applies(scenario: Scenario, route: str, gateway: Gateway) -> bool:
+    if route not in gateway.routes:
+        return False
+    if gateway.python:
+        return True
+    if gateway.is_variant:
+        return scenario.variants
+    if scenario.one_route_each and route != next(iter(gateway.routes)):
+        return False
+    return scenario.peers
+
+
+def run(cases: list[Case], rounds: int) -> Results:
     results = Results()
     with upstreams.start() as upstream, contextlib.ExitStack() as warm_servers:
         runner = _Runner(upstream, warm_servers)
-        for name in scenarios:
-            cases = _cases(name, gateways, routes)
-            for number in range(1, rounds + 1):
-                for case in cases:
+        # A few cases at a time, so that the sides of a ratio stay close together.
+        for (name, _), group in itertools.groupby(cases, key=lambda case: case[:2]):
+            turns = list(group)
+            for number in range(1, min(rounds, SCENARIOS[name].most_rounds) + 1):
+                for case in turns:
                     if case not in results.failures:
                         _run_round(runner, case, number, results)
-                cases.reverse()
+                turns.reverse()
     return results
 
 
@@ -79,22 +103,6 @@ def _run_round(runner: "_Runner", case: Case, number: int, results: Results) -> 
         print(*case, f"round {number}:", *shown, file=sys.stderr)
 
 
-def _cases(name: str, gateways: list[str], routes: Collection[str]) -> list[Case]:
-    scenario = SCENARIOS[name]
-    wanted = [route for route in scenario.routes if route in routes]
-    cases = []
-    for gateway in gateways:
-        usable = [route for route in wanted if route in GATEWAYS[gateway].models]
-        is_peer = GATEWAYS[gateway].python is None
-        if is_peer and not scenario.peers:
-            continue
-        if is_peer and scenario.one_route_each:
-            usable = usable[:1]
-        cases += [Case(name, route, gateway) for route in usable]
-    # The two sides of a ratio share a route, and should run close together.
-    return sorted(cases, key=lambda case: scenario.routes.index(case.route))
-
-
 class _Runner:
     def __init__(
         self, upstream: upstreams.Upstream, warm_servers: contextlib.ExitStack
@@ -104,15 +112,15 @@ class _Runner:
         self.unavailable: set[str] = set()
 
     def warm_up(self, case: Case) -> None:
-        """Uncounted rounds, for compilers, caches and connection pools."""
+        """Uncounted work, for lazy imports and compilers."""
         if SCENARIOS[case.scenario].fresh:
             return
-        self.measure(case)
+        self.measure(case, functools.partial(load_lazy_code, count=5))
         began = time.monotonic()
         while time.monotonic() - began < GATEWAYS[case.gateway].warm_up_seconds:
             self.measure(case)
 
-    def measure(self, case: Case) -> Figures:
+    def measure(self, case: Case, load: Callable | None = None) -> Figures:
         scenario = SCENARIOS[case.scenario]
         with contextlib.ExitStack() as this_round:
             if scenario.fresh:
@@ -123,7 +131,9 @@ class _Runner:
             gc.disable()  # our own pauses must not pass for the gateway's
             try:
                 return asyncio.run(
-                    asyncio.wait_for(scenario.measure(subject), MEASURE_SECONDS)
+                    asyncio.wait_for(
+                        (load or scenario.measure)(subject), MEASURE_SECONDS
+                    )
                 )
             except FAILURES:
                 tail = server.log[-600:]

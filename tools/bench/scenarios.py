@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import functools
+import math
 import resource
 import statistics
 import subprocess
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from typing import NamedTuple
 
 import wsproto
@@ -18,7 +19,8 @@ from rig.children import HOST, isolated
 
 from . import dialects, gateways, prompts, replies
 from .client import Client, Reply
-from .load import Subject, cpu_per_request, held_streams, repeat
+from .load import Subject, cpu_per_request, held_streams, repeat, until_at_rest
+from .routes import CLAUDE, DIALECTS, ROUTES
 from .script import Script
 
 Figures = dict[str, float]
@@ -78,7 +80,7 @@ async def delay(subject: Subject) -> Figures:
     async def direct_stream() -> list[Reply]:
         # Out of step, so that neither queues behind the other.
         await asyncio.sleep(GAP_MS / 2000)
-        return await stream(Client(subject.upstream.port, gateways.CLAUDE))
+        return await stream(Client(subject.upstream.port, CLAUDE))
 
     through, direct = await asyncio.gather(stream(subject.client()), direct_stream())
     for reply in through:
@@ -119,7 +121,7 @@ async def start_up(subject: Subject) -> Figures:
 
 
 async def memory(subject: Subject) -> Figures:
-    await _load_lazy_code(subject)
+    await load_lazy_code(subject)
     await asyncio.sleep(subject.gateway.quiet_seconds)
     idle = subject.server.resident_kb()
     async with held_streams(subject, HELD_STREAMS):
@@ -197,7 +199,7 @@ async def resume(subject: Subject) -> Figures:
 
 
 async def recording(subject: Subject) -> Figures:
-    await _load_lazy_code(subject)
+    await load_lazy_code(subject)
     figures = await burst(subject) | await tiny(subject)
     if not any(
         path.is_file()
@@ -236,7 +238,7 @@ def sized(
 
     async def measure(subject: Subject) -> Figures:
         prompt = make_prompt(size)
-        await _load_lazy_code(subject)
+        await load_lazy_code(subject)
         before = subject.server.resident_kb()
         # Checking big replies stalls this client, so that waits for the end.
         answered: list[Reply] = []
@@ -260,10 +262,11 @@ def sized(
     return measure
 
 
-async def _load_lazy_code(subject: Subject) -> None:
+async def load_lazy_code(subject: Subject, count: int = 20) -> None:
     with subject.client() as client:
-        for _ in range(20):
+        for _ in range(count):
             subject.check(await client.ask(prompts.short()))
+    await until_at_rest(subject)
 
 
 @contextlib.asynccontextmanager
@@ -299,12 +302,14 @@ async def _watching_events(port: int) -> AsyncIterator[None]:
 
 class Scenario(NamedTuple):
     measure: Callable[[Subject], Awaitable[Figures]]
-    routes: tuple[str, ...] = ("gemini",)
+    routes: Collection[str] = ("gemini",)
     peers: bool = False
+    variants: bool = False
     # A new process each round, where an earlier load would blur the figure.
     fresh: bool = False
     one_route_each: bool = False  # of a peer's routes, only the first
     start_options: dict | None = None
+    most_rounds: float = math.inf
 
 
 class Size(NamedTuple):
@@ -315,8 +320,6 @@ class Size(NamedTuple):
 
 
 TWO_ROUTES = ("gemini", "anthropic")
-DIALECTS = (*TWO_ROUTES, "openai")
-ALL_ROUTES = tuple(gateways.STREAMKEEL_MODELS)
 # What a run against a baseline measures, unless it is told otherwise.
 BASELINE_SCENARIOS = ("burst", "paced", "tiny", "large", "memory", "unstreamed")
 SIZES = {
@@ -338,13 +341,15 @@ SIZES = {
     ),
 }
 SCENARIOS = {
-    "burst": Scenario(burst, ALL_ROUTES, peers=True),
-    "paced": Scenario(paced, ALL_ROUTES, peers=True),
-    "tiny": Scenario(tiny, ALL_ROUTES, peers=True),
-    "large": Scenario(large, DIALECTS, peers=True),
+    "burst": Scenario(burst, ROUTES, peers=True, variants=True),
+    "paced": Scenario(paced, ROUTES, peers=True, variants=True),
+    "tiny": Scenario(tiny, ROUTES, peers=True, variants=True),
+    "large": Scenario(large, ROUTES, peers=True, variants=True),
     "delay": Scenario(delay, TWO_ROUTES, peers=True),
-    "memory": Scenario(memory, DIALECTS, peers=True, fresh=True, one_route_each=True),
-    "crowd": Scenario(crowd, fresh=True),
+    "memory": Scenario(
+        memory, DIALECTS, peers=True, fresh=True, one_route_each=True, most_rounds=2
+    ),
+    "crowd": Scenario(crowd, fresh=True, most_rounds=2),
     "start-up": Scenario(start_up, fresh=True),
     "unstreamed": Scenario(unstreamed, DIALECTS),
     "count-tokens": Scenario(count_tokens),

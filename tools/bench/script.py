@@ -18,6 +18,12 @@ TAG = "bench-script:"
 _seeds = itertools.count(1)
 
 
+def choose_inputs(seed: int) -> None:
+    """Each seed gives other prompts and replies."""
+    global _seeds
+    _seeds = itertools.count(seed * 10**7)
+
+
 class Script(NamedTuple):
     seed: int
     events: int = 3

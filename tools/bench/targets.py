@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .gateways import US
+from .gateways import HTTP2, LITELLM, NO_LEDGER, POOLED, RELAY, ROUTER, RUST, TLS, US
 from .rounds import Case, Results
 from .scenarios import (
     AMONG_FEW,
@@ -13,66 +13,99 @@ from .scenarios import (
     PER_REQUEST,
 )
 
-ROUTER, LITELLM, RUST = "claude-code-router", "litellm", "litellm-rust"
+
+class Load(NamedTuple):
+    label: str
+    scenario: str
+    figure: str
+    peer_figure: str | None = None  # where it is not `figure`
 
 
 class Target(NamedTuple):
-    label: str
-    scenario: str
-    route: str
-    figure: str
-    peer: str
-    must: float | None
-    goal: float | None
-    peer_figure: str | None = None  # where it is not `figure`
+    """One figure of ours, as a share of another gateway's on the same route."""
 
-    @property
-    def against(self) -> str:
-        return "itself with 10 open" if self.peer == US else self.peer
+    subject: str
+    against: str
+    load: Load
+    ours: Case
+    theirs: Case
+    must: float | None = None
+    goal: float | None = None
 
 
-# The label, scenario and figure of each load.
-_BURST = ("CPU per event, burst", "burst", PER_EVENT)
-_PACED = ("CPU per event, paced", "paced", PER_EVENT)
-_TINY = ("CPU per tiny request", "tiny", PER_REQUEST)
-_LARGE = ("CPU per 400 KB request", "large", PER_REQUEST)
+BURST = Load("Burst, µs an event", "burst", PER_EVENT)
+PACED = Load("Paced, µs an event", "paced", PER_EVENT)
+TINY = Load("Tiny, ms", "tiny", PER_REQUEST)
+LARGE = Load("400 KB, ms", "large", PER_REQUEST)
+CPU_LOADS = (BURST, PACED, TINY, LARGE)
+IDLE = Load("Idle, MB", "memory", IDLE_MEMORY)
+HELD = Load("Held, KB a stream", "memory", HELD_MEMORY)
+CROWD = Load("Tiny, ms", "crowd", AMONG_MANY, AMONG_FEW)
+
+Limits = dict[Load, tuple[float, ...]]  # what a ratio must reach, and its goal
+_NO_LIMITS: Limits = dict.fromkeys(CPU_LOADS, ())
+_NAMES = {
+    LITELLM: "LiteLLM",
+    RUST: "LiteLLM's Rust front",
+    TLS: "HTTP/1.1 over TLS",
+    US: "one plain gateway",
+    NO_LEDGER: "no ledger",
+}
 
 
-def _cpu(
-    load: tuple[str, str, str],
-    route: str,
-    peer: str,
-    must: float | None,
-    goal: float | None,
-) -> Target:
-    label, scenario, figure = load
-    label = f"{label}, {route.title()}"
-    return Target(label, scenario, route, figure, peer, must, goal)
+def _row(
+    subject: str, route: str, peer: str, limits: Limits, ours: str = US
+) -> list[Target]:
+    return [
+        Target(
+            subject,
+            _NAMES.get(peer, peer),
+            load,
+            Case(load.scenario, route, ours),
+            Case(load.scenario, route, peer),
+            *must_and_goal,
+        )
+        for load, must_and_goal in limits.items()
+    ]
 
 
+_GEMINI = {
+    BURST: (0.12, 0.05),
+    PACED: (0.5, 0.3),
+    TINY: (0.45, 0.25),
+    LARGE: (0.03, 0.01),
+}
+_MEMORY = {IDLE: (0.25, 0.15), HELD: (0.45, 0.3)}
+_ANTHROPIC = {
+    BURST: (0.25, 0.1),
+    PACED: (1.0, 0.5),
+    TINY: (0.8, 0.5),
+    LARGE: (0.6, 0.3),
+}
+_OTHER_CLIENTS = dict.fromkeys(CPU_LOADS, (0.2, 0.05))
+_HTTP2 = _NO_LIMITS | {PACED: (1.4, 1.1)}
+_RELAY = _NO_LIMITS | {BURST: (2.0, 1.5), PACED: (2.0, 1.5)}
+_CROWDED = Case("crowd", "gemini", US)
+
+# Each client protocol is taken to its own dialect, and to one other.
 TARGETS = (
-    _cpu(_BURST, "gemini", ROUTER, 0.5, 0.25),
-    _cpu(_PACED, "gemini", ROUTER, 0.9, 0.5),
-    _cpu(_TINY, "gemini", ROUTER, 0.5, 0.3),
-    _cpu(_LARGE, "gemini", ROUTER, 0.04, None),
-    _cpu(_LARGE, "gemini", LITELLM, 0.2, 0.1),
-    _cpu(_BURST, "anthropic", RUST, 1.0, 0.5),
-    _cpu(_PACED, "anthropic", RUST, None, 0.5),
-    _cpu(_TINY, "anthropic", RUST, 1.0, 0.5),
-    _cpu(_LARGE, "anthropic", RUST, 1.0, 0.5),
-    Target("Idle memory", "memory", "gemini", IDLE_MEMORY, ROUTER, 0.4, 0.25),
-    Target("Memory per held stream", "memory", "gemini", HELD_MEMORY, ROUTER, 0.7, 0.4),
-    Target(
-        "CPU per request, 5,000 streams open",
-        "crowd",
-        "gemini",
-        AMONG_MANY,
-        peer=US,
-        must=1.5,
-        goal=1.1,
-        peer_figure=AMONG_FEW,
-    ),
+    *_row("Messages to Gemini", "gemini", ROUTER, _GEMINI | _MEMORY),
+    *_row("Messages to Anthropic", "anthropic", RUST, _ANTHROPIC),
+    *_row("Messages to Chat", "openai", LITELLM, _NO_LIMITS),
+    *_row("Messages to Responses", "responses", LITELLM, _NO_LIMITS),
+    *_row("Chat to Chat", "chat:openai", LITELLM, _OTHER_CLIENTS),
+    *_row("Chat to Anthropic", "chat:anthropic", LITELLM, _OTHER_CLIENTS),
+    *_row("Responses to Responses", "responses:responses", LITELLM, _OTHER_CLIENTS),
+    *_row("Responses to Gemini", "responses:gemini", LITELLM, _OTHER_CLIENTS),
+    *_row("Gemini to Gemini", "gemini:gemini", LITELLM, _OTHER_CLIENTS),
+    *_row("Gemini to Chat", "gemini:openai", LITELLM, _OTHER_CLIENTS),
+    *_row("HTTP/2", "gemini", TLS, _HTTP2, ours=HTTP2),
+    *_row("A relay pair", "gemini", US, _RELAY, ours=RELAY),
+    *_row("A pool of 8 keys", "gemini", US, {TINY: (), LARGE: ()}, ours=POOLED),
+    *_row("The ledger", "gemini", NO_LEDGER, {TINY: (), LARGE: ()}),
+    Target("Among 5,000 streams", "among 10", CROWD, _CROWDED, _CROWDED, 1.5, 1.1),
 )
+CASES = {case for target in TARGETS for case in (target.ours, target.theirs)}
 
 
 class Ratio(NamedTuple):
@@ -92,9 +125,9 @@ def ratios(results: Results) -> list[Ratio]:
     """One for each target of which this run measured both sides."""
     found = []
     for target in TARGETS:
-        ours = results.median(Case(target.scenario, target.route, US), target.figure)
-        peer = Case(target.scenario, target.route, target.peer)
-        theirs = results.median(peer, target.peer_figure or target.figure)
+        load = target.load
+        ours = results.median(target.ours, load.figure)
+        theirs = results.median(target.theirs, load.peer_figure or load.figure)
         if ours is not None and theirs is not None and theirs > 0:
             found.append(Ratio(target, ours, theirs))
     return found

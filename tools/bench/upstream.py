@@ -1,4 +1,4 @@
-"""The scripted provider, as a process with one plain and one TLS port."""
+"""The scripted provider, as a process."""
 
 import asyncio
 import contextlib
@@ -7,13 +7,12 @@ import gc
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import httptools
 from msgspec.json import encode
 
-from rig.children import CA_NAME, HOST, provider_tls, serve_provider
+from rig.children import HOST, WITH_TOOLS, free_port, scratch_home, serve_command
 
 from . import dialects
 from .script import Script
@@ -21,8 +20,10 @@ from .script import Script
 DIALECTS = {
     b":streamGenerateContent": dialects.gemini,
     b"/messages": dialects.anthropic,
-    b"/chat/completions": dialects.openai,
+    b"/chat/v1/chat/completions": dialects.openai,
+    b"/responses/v1/responses": dialects.responses,
 }
+REFUSED_KEY = "refused-key"
 STREAM_HEAD = (
     b"HTTP/1.1 200 OK\r\n"
     b"content-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -38,15 +39,17 @@ BYTES_PER_TOKEN = 4  # with a far lower count, the prompt would seem shortened
 class Upstream(NamedTuple):
     port: int
     url: str
-    tls_url: str
-    ca_file: Path
 
 
 @contextlib.contextmanager
 def start() -> Iterator[Upstream]:
-    with serve_provider(__name__) as (server, tls_port):
-        tls_url = f"https://{HOST}:{tls_port}"
-        yield Upstream(server.port, server.url, tls_url, server.home / CA_NAME)
+    port = free_port()
+    command = [sys.executable, "-m", __name__, str(port)]
+    with (
+        scratch_home() as home,
+        serve_command(command, home, port, "/healthz", WITH_TOOLS) as server,
+    ):
+        yield Upstream(port, server.url)
 
 
 class State:
@@ -72,6 +75,10 @@ class Connection(asyncio.Protocol):
 
     def on_message_begin(self) -> None:
         self.url, self.body = b"", []
+        self.is_key_refused = False
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.is_key_refused |= REFUSED_KEY.encode() in value
 
     def on_url(self, part: bytes) -> None:
         self.url += part
@@ -92,6 +99,8 @@ class Connection(asyncio.Protocol):
         elif path == b"/sent-at":
             self.answer(self.state.sent_at)
             self.state.sent_at.clear()
+        elif self.is_key_refused:
+            self.refuse(b"401 Unauthorized", "the key is not valid")
         elif path.endswith(b":countTokens"):
             if script := self.accept(body):
                 self.answer({"totalTokens": script.counted_tokens()})
@@ -158,14 +167,13 @@ def _chunk(data: bytes) -> bytes:
     return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-async def _serve(port: int, tls_port: int) -> None:
+async def _serve(port: int) -> None:
     connection = functools.partial(Connection, State())
     listen = asyncio.get_running_loop().create_server
-    await listen(connection, HOST, tls_port, ssl=provider_tls(HOST), backlog=4096)
     plain = await listen(connection, HOST, port, backlog=4096)
     gc.freeze()  # a full collection would show up as delay
     await plain.serve_forever()
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve(*map(int, sys.argv[1:])))
+    asyncio.run(_serve(int(sys.argv[1])))
