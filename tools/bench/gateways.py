@@ -202,7 +202,7 @@ BASELINE = "baseline"  # another installation, which `--baseline` adds to `GATEW
 ROUTER, LITELLM, RUST = "claude-code-router", "litellm", "litellm-rust"
 TLS, HTTP2, RELAY = "streamkeel-tls", "streamkeel-http2", "streamkeel-relay"
 POOLED, NO_LEDGER = "streamkeel-pool", "streamkeel-no-ledger"
-# An uncounted round fills its pool, so that handshakes do not pass for the events' cost.
+# An uncounted round fills the pool, or handshakes would pass for the events' cost.
 _with_tls = functools.partial(Gateway, is_variant=True, warm_up_seconds=0.5)
 GATEWAYS = {
     US: installation(HERE),
