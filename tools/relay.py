@@ -25,6 +25,7 @@ from streamkeel.lab.upstream import Play
 
 NO_LEDGER = "[ledger]\nenabled = false\n"
 STREAMS = 2000
+OPENED_AT_ONCE = 20
 GRACE = 20
 LIMIT_MB = 64
 # Name: (events, seconds between them, requests at once, rounds)
@@ -46,7 +47,6 @@ async def ask(url, count=1):
     async with trio.open_nursery() as nursery:
         for seen in found:
             nursery.start_soon(client.exchange, connect(url), request, seen)
-            await trio.sleep(0.004 * (count > 100))
     return found
 
 
@@ -92,45 +92,86 @@ def held_mb(far):
     return float(line.split()[1]) / 2**20
 
 
+class Talker:
+    """A script whose replies bring 1 kB every 10 s, until they are told to end."""
+
+    def __init__(self):
+        self.is_to_end = False
+        self._words = numbered(200, width=1000)
+        self._frames = frames("gemini", self._words)
+
+    def __call__(self, request):
+        return Play(self._steps())
+
+    def said(self, seen):
+        """Whether that is one whole reply."""
+        words = self._words[: len(seen.text) // 1000 or 1]
+        return (seen.text, seen.stop_reason) == ("".join(words), "end_turn")
+
+    def _steps(self):
+        for frame in self._frames[:-1]:
+            yield from (frame, 10)
+            if self.is_to_end:
+                break
+        yield self._frames[-1]
+
+
+async def until(condition):
+    with trio.fail_after(180):
+        while not condition():
+            await trio.sleep(0.02)
+
+
 def memory():
-    """Three near ends, of which one is killed when all its streams are under way."""
-    words = numbered(10, width=1000)
+    """Three near ends, of which one is killed when all the streams are under way."""
     more = f"[relay]\ngrace = {GRACE}\n[limits]\nbuffered_mb = {LIMIT_MB}\n"
-    samples, results = [], []
+    talker, samples = Talker(), []
+    streams = [client.Seen() for _ in range(STREAMS)]
+    living = [seen for number, seen in enumerate(streams) if number % 3]
+    request = client.request_bytes(client.question())
 
-    async def stream_through(near):
-        results.extend(await ask(near.url, STREAMS // 3 + 1))
+    async def sample():
+        while True:
+            samples.append(await trio.to_thread.run_sync(held_mb, far))
+            await trio.sleep(1)
 
-    async def run(far, nears):
+    async def run(nears):
+        """Returns the seconds from the kill until the provider is rid of that third."""
         async with trio.open_nursery() as nursery:
-            for near in nears:
-                nursery.start_soon(stream_through, near)
-            while len(provider.requests) < STREAMS:
-                await trio.sleep(0.2)
-            await trio.sleep(5)
+            nursery.start_soon(sample)
+            for number, seen in enumerate(streams):
+                sock = connect(nears[number % 3].url)
+                nursery.start_soon(client.exchange, sock, request, seen)
+                if number % OPENED_AT_ONCE == 0:
+                    await until(lambda seen=seen: seen.status)
+            await until(lambda: all(seen.status for seen in streams))
             nears[0].process.kill()
-            while len(nursery.child_tasks):
-                samples.append(await trio.to_thread.run_sync(held_mb, far))
-                await trio.sleep(1)
+            killed = trio.current_time()
+            await until(lambda: provider.open_connections <= len(living))
+            seconds, talker.is_to_end = trio.current_time() - killed, True
+            await until(lambda: all(seen.end_time for seen in living))
+            nursery.cancel_scope.cancel()
+        return seconds
 
     with (
         scratch_home() as scratch,
-        upstream(says(words, 2)) as provider,
+        upstream(talker) as provider,
         far_end(scratch, provider, more) as (far, near_end),
     ):
         before = far.resident_kb() / 1024
         with near_end("a") as a, near_end("b") as b, near_end("c") as c:
-            trio.run(run, far, [a, b, c])
-        time.sleep(GRACE + 20)
+            seconds = trio.run(run, [a, b, c])
+        time.sleep(GRACE + 40)  # the daemon gives pages back every 30 s
         held, after = held_mb(far), far.resident_kb() / 1024
         peak = far.peak_kb() / 1024
-    whole = sum(seen.text == "".join(words) for seen in results)
-    wanted = 2 * (STREAMS // 3 + 1)
-    yield "whole at the other two", f"{whole} of {wanted}", whole == wanted
+    whole, asked = sum(map(talker.said, living)), len(provider.requests)
+    yield "whole at the other two", f"{whole} of {len(living)}", whole == len(living)
+    yield "requests to the provider", asked, asked == STREAMS
+    yield "the third cancelled after", f"{seconds:.1f} s", GRACE <= seconds < GRACE + 10
     yield "held at most", f"{max(samples):.1f} MB", max(samples) <= LIMIT_MB
     yield "held after the grace", f"{held:.1f} MB", held == 0
     figure = f"{before:.0f} MB before, {peak:.0f} at most, {after:.0f} after"
-    yield "resident", figure, after < peak
+    yield "resident", figure, after - before < (peak - before) / 2
 
 
 def cpu_for(url, servers, at_once, rounds):
