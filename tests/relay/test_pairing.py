@@ -5,8 +5,10 @@ import socket
 import ssl
 import stat
 import tomllib
+from pathlib import Path
 
 import pytest
+import trustme
 from daemon.helpers import WHOLE, Held, streams
 from plays import says
 
@@ -26,6 +28,17 @@ def over_tls(port, path, headers=None, method="POST"):
     with context.wrap_socket(plain, suppress_ragged_eofs=False) as secure:
         secure.sendall(request_bytes(question(), headers, method, path))
         return int(secure.makefile("rb").read().split()[1])
+
+
+def with_files(scratch, folder, listen="0.0.0.0:8443"):
+    """Settings whose `[relay]` table a person has written."""
+    (scratch / CONFIG_NAME).write_text(f"""
+        [relay]
+        listen = "{listen}"
+        key_file = "{folder / "key"}"
+        certificate_file = "{folder / "chain.pem"}"
+        private_key_file = "{folder / "private.pem"}"
+    """)
 
 
 def test_a_large_request_and_its_reply_cross_a_link_that_keeps_breaking(tmp_path):
@@ -91,6 +104,51 @@ def test_pairing_again_changes_nothing_and_keeps_the_persons_file(tmp_path):
     assert "would not start yet" in first.stderr  # it has no upstream
     for name in ("relay.key", "relay-private-key.pem"):
         assert stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("chosen", "host", "listens_on"),
+    [
+        ("100.64.0.7", "far.example.com", "100.64.0.7"),
+        ("0.0.0.0", "localhost", "0.0.0.0"),
+        ("127.0.0.1", "far.example.com", "0.0.0.0"),
+    ],
+)
+def test_pairing_again_keeps_an_interface_that_serves(
+    tmp_path, chosen, host, listens_on
+):
+    file = tmp_path / CONFIG_NAME
+    with_files(tmp_path, tmp_path, listen=f"{chosen}:8443")
+    assert pair(tmp_path, host).returncode == 0
+    assert tomllib.loads(file.read_text())["relay"]["listen"] == f"{listens_on}:8443"
+
+
+def test_a_renewal_leaves_the_persons_own_certificate(tmp_path):
+    with_files(tmp_path, tmp_path)
+    own = trustme.CA().issue_cert("far.example.com")
+    own.cert_chain_pems[0].write_to_path(tmp_path / "chain.pem")
+    own.private_key_pem.write_to_path(tmp_path / "private.pem")
+    (tmp_path / "key").write_text("the-old-key")
+    done = pair(tmp_path, "far.example.com", "--renew")
+    assert "sk-streamkeel-" in done.stdout and "is your own" in done.stderr
+    assert (tmp_path / "chain.pem").read_bytes() == own.cert_chain_pems[0].bytes()
+    assert (tmp_path / "private.pem").read_bytes() == own.private_key_pem.bytes()
+
+
+def test_a_mistyped_certificate_file_costs_no_private_key(tmp_path):
+    with_files(tmp_path, tmp_path)
+    (tmp_path / "private.pem").write_text("mine")
+    done = pair(tmp_path, "far.example.com")
+    assert done.returncode == 2 and "chain.pem: No such file" in done.stderr
+    assert (tmp_path / "private.pem").read_text() == "mine"
+
+
+def test_no_new_secrets_are_printed_for_a_units_credentials(tmp_path):
+    with_files(tmp_path, Path())
+    done = pair(tmp_path, "far.example.com")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "there is no key in this folder" in done.stderr
+    assert list(tmp_path.iterdir()) == [tmp_path / CONFIG_NAME]
 
 
 @pytest.mark.parametrize(

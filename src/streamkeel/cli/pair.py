@@ -36,6 +36,10 @@ base_url = "https://{address}"
 certificate_sha256 = "{fingerprint}"
 api_key = {key}
 """
+_OWN_CERTIFICATE = (
+    "the certificate is your own, so it stays. If the near machine trusts its "
+    "authority, leave certificate_sha256 out, and it will accept the next one too."
+)
 
 
 def main(argv: list[str]) -> int:
@@ -53,13 +57,20 @@ def main(argv: list[str]) -> int:
         setting: getattr(before.relay, setting) or str(path.with_name(name))
         for setting, name in _FILES.items()
     }
+    paths = {setting: _place_of(setting, file, path) for setting, file in files.items()}
+    listen = _with_port(_interface_for(host, before), port)
     try:
-        _make_secrets(files, host, renew=arguments.renew)
-        _save(path, {"listen": _with_port(_interface_for(host), port), **files})
+        is_own = _has_own_certificate(paths, path)
+        _make_key(paths["key_file"], renew=arguments.renew)
+        if not is_own:
+            _make_certificate(paths, host, renew=arguments.renew)
+        _save(path, {"listen": listen, **files})
     except OSError as error:
         raise SettingsError(f"{error.filename}: {error.strerror}") from None
     after = settings.load(path)
-    print(_near_settings(after, _with_port(host, port)), end="", flush=True)
+    print(_near_settings(after, paths, _with_port(host, port)), end="", flush=True)
+    if is_own:
+        print(f"streamkeel: {_OWN_CERTIFICATE}", file=sys.stderr)
     _say_what_is_next(after, path, arguments.config, port)
     return 0
 
@@ -81,7 +92,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--renew",
         action="store_true",
-        help="replace the key and the certificate, which shuts all near ends out",
+        help="replace the key, and a certificate that `pair` made, which shuts all "
+        "near ends out",
     )
     return parser.parse_args(argv)
 
@@ -115,8 +127,16 @@ def _port_in_use(before: Settings) -> int:
     return USUAL_PORT
 
 
-def _interface_for(host: str) -> str:
-    """A machine's public address is often not one of its own, so it listens on all."""
+def _interface_for(host: str, before: Settings) -> str:
+    """A machine's public address is often not one of its own, so it listens on all.
+
+    One that was chosen stays, such as a VPN's, unless `host` could not reach it.
+    """
+    if before.relay.listen:
+        chosen, _ = split_address(before.relay.listen)
+        lacks_v6 = chosen == "0.0.0.0" and ":" in host
+        if not (is_loopback(chosen) or lacks_v6):
+            return chosen
     if host == "localhost":
         return "127.0.0.1"
     if is_loopback(host):
@@ -130,12 +150,34 @@ def _with_port(host: str, port: int) -> str:
     return f"{host}:{port}"
 
 
-def _make_secrets(files: dict[str, str], host: str, *, renew: bool) -> None:
-    """Those that exist stay, so that a second near end does not shut the first out."""
-    paths = {name: secret_path(file, os.environ) for name, file in files.items()}
-    if renew or not paths["key_file"].exists():
-        key = f"sk-streamkeel-{secrets.token_hex(24)}\n"
-        _write_private(paths["key_file"], key.encode())
+def _place_of(setting: str, file: str, settings_path: Path) -> Path:
+    """Outside its unit, a credential's name says nothing of where the file is."""
+    place = secret_path(file, os.environ)
+    if not (place.is_absolute() or os.path.exists(place)):
+        raise SettingsError(
+            f"{settings_path}: relay.{setting}: there is no {file} in this folder; run "
+            "`streamkeel pair` in the one that holds it, or give its whole path"
+        )
+    return place
+
+
+def _has_own_certificate(paths: dict[str, Path], settings_path: Path) -> bool:
+    """Other servers may use that one or its key, and nothing could bring them back."""
+    public, private = paths["certificate_file"], paths["private_key_file"]
+    if private == settings_path.with_name(_FILES["private_key_file"]):
+        return False  # as we name it, so a damaged one can be renewed
+    if public.exists():
+        return not certificate.is_ours(public.read_bytes())
+    return private.exists()
+
+
+def _make_key(path: Path, *, renew: bool) -> None:
+    """One that exists stays, so that a second near end does not shut the first out."""
+    if renew or not path.exists():
+        _write_private(path, f"sk-streamkeel-{secrets.token_hex(24)}\n".encode())
+
+
+def _make_certificate(paths: dict[str, Path], host: str, *, renew: bool) -> None:
     if renew or not paths["certificate_file"].exists():
         public, private = certificate.self_signed(host)
         _write_private(paths["private_key_file"], private)
@@ -171,9 +213,9 @@ def _save(path: Path, relay: dict[str, str]) -> None:
         _write_private(path, changed.encode())
 
 
-def _near_settings(far: Settings, address: str) -> str:
+def _near_settings(far: Settings, paths: dict[str, Path], address: str) -> str:
     tls.load_certificate(tls.server_context(), far.relay, os.environ)
-    pem = secret_path(far.relay.certificate_file or "", os.environ).read_bytes()
+    pem = paths["certificate_file"].read_bytes()
     key = read_key("relay.key", None, far.relay.key_file, os.environ) or ""
     text = _NEAR_SETTINGS.format(
         address=address,

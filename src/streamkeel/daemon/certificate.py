@@ -8,17 +8,17 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 _LIFE = timedelta(days=3650)  # for other clients; a pin takes no notice of it
+_NAME = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "streamkeel")])
 
 
 def self_signed(host: str) -> tuple[bytes, bytes]:
     """The certificate and its private key, in PEM form."""
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "streamkeel")])
     start = datetime.now(UTC) - timedelta(days=1)
     certificate = (
         x509.CertificateBuilder()
-        .subject_name(name)
-        .issuer_name(name)
+        .subject_name(_NAME)
+        .issuer_name(_NAME)
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(start)
@@ -36,6 +36,14 @@ def self_signed(host: str) -> tuple[bytes, bytes]:
 def fingerprint(pem: bytes) -> str:
     """Of the first certificate, which is the server's own."""
     return x509.load_pem_x509_certificates(pem)[0].fingerprint(hashes.SHA256()).hex()
+
+
+def is_ours(pem: bytes) -> bool:
+    """Whether `self_signed` made it."""
+    try:
+        return x509.load_pem_x509_certificates(pem)[0].issuer == _NAME
+    except ValueError:
+        return False
 
 
 def _named(host: str) -> x509.GeneralName:
