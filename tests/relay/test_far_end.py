@@ -6,7 +6,7 @@ import json
 import pytest
 import trio
 from plays import says
-from relay.pair import FAR_KEY, NEAR, OUTAGE, far_config, open_pair
+from relay.pair import FAR_KEY, NEAR, far_config, open_pair
 
 from streamkeel.config import settings
 from streamkeel.config.settings import SettingsError
@@ -155,7 +155,7 @@ async def test_an_ordinary_client_costs_no_buffer(autojump_clock):
 
 async def test_held_replies_stay_within_the_limit_and_then_go(autojump_clock):
     long_reply = says(*["x" * 2000] * 20, every=1)
-    gone = itertools.chain([Mishap(seconds=2)] * 60, itertools.repeat(OUTAGE)).__next__
+    gone = itertools.repeat(Mishap(seconds=2)).__next__
     far = "[limits]\nbuffered_mb = 1"
     async with open_pair("gemini", long_reply, mishaps=gone, far=far) as pair:
         budget, sizes = pair.far.generation.budget, []
@@ -165,6 +165,7 @@ async def test_held_replies_stay_within_the_limit_and_then_go(autojump_clock):
                 nursery.start_soon(pair.send, question())
             for _ in range(150):
                 await trio.sleep(1)
+                pair.far_is_up = False  # to the near ends
                 sizes.append(budget.bytes)
             nursery.cancel_scope.cancel()
     assert 2**19 < max(sizes) <= 2**20
@@ -183,6 +184,7 @@ async def test_delivered_replies_make_room_for_new_ones(autojump_clock):
     ("more", "words"),
     [
         ("", "set base_url"),
+        ('base_url = "https://far.example/v1/"', "must not end in /v1"),
         ('base_url = "http://far.example"', "plain HTTP would show"),
         (
             f'base_url = "http://localhost"\ncertificate_sha256 = "{"0" * 64}"',

@@ -152,6 +152,26 @@ async def test_a_client_that_leaves_stops_the_provider_at_once(
         assert pair.far.monitor.recent[-1].outcome == "client_left"
 
 
+@pytest.mark.parametrize("kind", ["cut", "silence"])
+@pytest.mark.parametrize(("outage", "stopped_by"), [(20, 24), (1000, 124)])
+async def test_a_client_that_leaves_in_an_outage_is_missed_when_the_link_is_back(
+    autojump_clock, kind, outage, stopped_by
+):
+    def link():
+        now = trio.current_time()
+        return Mishap(kind, bytes_up=0) if 0 < now < outage else Mishap(seconds=3)
+
+    async with open_pair("gemini", SLOWLY, mishaps=link) as pair:
+        with trio.move_on_at(200):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(pair.near.tend)
+                with trio.move_on_at(4):
+                    await pair.send(question())
+    [at_the_far_end] = pair.far.monitor.recent
+    assert at_the_far_end.outcome == "client_left" and at_the_far_end.ended < stopped_by
+    assert max(pair.link.deaths) < 140  # the tries end with the grace
+
+
 async def test_a_request_that_arrives_after_its_withdrawal_begins_nothing(
     autojump_clock,
 ):

@@ -9,19 +9,19 @@ import trio
 
 from streamkeel.core.failure import Cause, Failure, Kind
 from streamkeel.core.tether import Hold, Sequel, Tether
+from streamkeel.net.farewells import Send
 from streamkeel.net.pool import Pool
 from streamkeel.net.response import Response
 
 # An upstream that has never answered may simply be down, and another may be waiting.
 MOST_UNANSWERED = 8
-FAREWELL_SECONDS = 5
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1
 _STEADY_SECONDS = 1  # a connection that lived so long was no failed try
 _END_SECONDS = 1  # for the end of the last connection's body
 
-# Sends the first request, or else a sequel, and waits so many seconds for its head.
-Send = Callable[[Sequel | None, float], Awaitable[Response]]
+# Sends a farewell, which is of use for so many seconds.
+Leave = Callable[[Sequel, float], Awaitable[None]]
 
 
 class Watcher(Protocol):
@@ -32,10 +32,10 @@ class Watcher(Protocol):
 
 
 async def follow(
-    send: Send, tether: Tether, watcher: Watcher, secrets: list[str]
+    send: Send, leave: Leave, tether: Tether, watcher: Watcher, secrets: list[str]
 ) -> Response:
     """Returns at the reply's own head. Raises `Failure` if none arrives."""
-    body = _TetheredBody(send, tether, watcher)
+    body = _TetheredBody(send, leave, tether, watcher)
     try:
         if refusal := await body.read_head():
             return refusal
@@ -51,8 +51,11 @@ async def follow(
 class _TetheredBody(httpx.AsyncByteStream):
     """Reads from one connection at a time, and gets another when that one dies."""
 
-    def __init__(self, send: Send, tether: Tether, watcher: Watcher) -> None:
+    def __init__(
+        self, send: Send, leave: Leave, tether: Tether, watcher: Watcher
+    ) -> None:
         self._send = send
+        self._leave = leave
         self._tether = tether
         self._watcher = watcher
         self._link: Response | None = None
@@ -88,8 +91,7 @@ class _TetheredBody(httpx.AsyncByteStream):
         with trio.CancelScope(shield=True):
             await self._drop_link()
             if self._is_under_way and not self._tether.is_whole:
-                with trio.move_on_after(FAREWELL_SECONDS):
-                    await self._say_farewell()
+                await self._say_farewell()
 
     async def _read(self) -> bytes:
         while (data := await self._read_link()) is None:
@@ -197,12 +199,5 @@ class _TetheredBody(httpx.AsyncByteStream):
 
     async def _say_farewell(self) -> None:
         self._is_under_way = False
-        farewell = self._tether.farewell()
-        self._failed_tries = 0
-        while farewell and self._failed_tries < MOST_UNANSWERED // 2:
-            await self._pause()
-            with suppress(Failure):
-                response = await self._send(farewell, FAREWELL_SECONDS / 2)
-                await response.aclose()
-                if response.status < 500:
-                    return
+        if farewell := self._tether.farewell():
+            await self._leave(farewell, self._tether.patience)

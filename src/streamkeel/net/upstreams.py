@@ -17,6 +17,7 @@ from streamkeel.core.target import Access
 from streamkeel.core.tether import Sequel
 from streamkeel.net import tethered
 from streamkeel.net.dialing import HTTP1, HTTP2, Dial, Dialler, dial_tcp
+from streamkeel.net.farewells import Farewells
 from streamkeel.net.habits import Habits
 from streamkeel.net.http1 import Http1Transport
 from streamkeel.net.merging import merged_body, merged_headers
@@ -47,6 +48,7 @@ class Upstreams:
         self.via = b"1.1 streamkeel-" + os.urandom(6).hex().encode()
         self._dialler = Dialler(env, dial)
         self._pools: dict[Hashable, Pool] = defaultdict(Pool)
+        self._farewells = Farewells()
 
     async def send(self, access: Access, outbound: Outbound) -> Response:
         """Raises `Failure` if no response head arrives."""
@@ -61,10 +63,12 @@ class Upstreams:
     ) -> Response:
         """As `send`, for a request with a tether: its response outlives any cut."""
         assert outbound.tether
-        first_url, whole_body = httpx.URL(access.url), self._body(access, outbound)
+        first_url = httpx.URL(access.url)
         headers = merged_headers(outbound.headers, access.headers)
 
-        async def send(sequel: Sequel | None, head_seconds: float) -> Response:
+        async def send(
+            whole_body: bytes, sequel: Sequel | None, head_seconds: float
+        ) -> Response:
             if sequel is None:
                 request = self._request("POST", first_url, headers, whole_body)
             else:
@@ -74,7 +78,11 @@ class Upstreams:
                 request = self._request(sequel.method, url, headers, body)
             return await self._open(request, access, head_seconds)
 
-        return await tethered.follow(send, outbound.tether, watcher, access.secrets)
+        ask = partial(send, self._body(access, outbound))
+        leave = partial(self._farewells.say, partial(send, b""))  # it may be kept long
+        return await tethered.follow(
+            ask, leave, outbound.tether, watcher, access.secrets
+        )
 
     async def fetch(self, access: Access, head_seconds: float) -> Response:
         """A GET. Raises `Failure` if no response head arrives."""
@@ -135,7 +143,13 @@ class Upstreams:
             await pool.close_idle(older_than)
 
     async def tend(self) -> None:
-        """Close connections that have long been idle, and all when cancelled."""
+        """Does what no request waits for, until cancelled."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._farewells.settle_forever)
+            await self._close_idle_forever()
+
+    async def _close_idle_forever(self) -> None:
+        """Those that have long been idle, and all when cancelled."""
         try:
             while True:
                 await trio.sleep(IDLE_SECONDS / 4)

@@ -37,6 +37,8 @@ class RelayProvider(Provider):
     def check(self) -> None:
         super().check()
         url, fingerprint = urlsplit(self.base_url), self.settings.certificate_sha256
+        if url.path.endswith("/v1"):  # which a far end would take for a wrong key
+            raise self._error("a relay's base_url must not end in /v1")
         if url.scheme == "https":
             self.pin = bytes.fromhex(fingerprint) if fingerprint else None
         elif fingerprint:
