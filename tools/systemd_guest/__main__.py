@@ -12,7 +12,7 @@ from . import image
 from .unit import PASSED, PREFIX
 
 PROGRAMS = ("debootstrap", "mke2fs", "qemu-system-x86_64")
-PATIENCE_SECONDS = 1200
+PATIENCE_SECONDS = 2400
 
 
 def main() -> int:

@@ -1,6 +1,8 @@
 """The guest's program: it installs each unit as docs/daemon.md says, and tries it."""
 
+import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -10,9 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from unit import PASSED, PREFIX, Unit, ask, run, wait_for
+from held import held_upstream
+from unit import PASSED, PATIENCE_SECONDS, PREFIX, Unit, ask, run, wait_for
 
 STREAMKEEL = "/opt/streamkeel/bin/streamkeel"
+SERVICE = "streamkeel.service"
 WATCHDOG_SECONDS = 15  # the one change to the units, which wait 60 s
 RECORDINGS = ".local/state/streamkeel/recordings"
 MORE_SETTINGS = f"""
@@ -40,7 +44,8 @@ def install_system() -> Unit:
     run("sh", "-ec", INSTALL_SYSTEM)
     folder = Path("/etc/streamkeel")
     key = (folder / "client-key").read_text().strip()
-    return Unit("system", "root", folder, Path("/var/lib/streamkeel"), key)
+    home, file = Path("/var/lib/streamkeel"), Path("/etc/systemd/system", SERVICE)
+    return Unit("system", "root", folder, home, key, file, home / "ledger.db")
 
 
 def install_user() -> Unit:
@@ -48,7 +53,9 @@ def install_user() -> Unit:
     run("sh", "-ec", INSTALL_USER, user="alice")
     run("loginctl", "enable-linger", "alice")
     home = Path("/home/alice")
-    unit = Unit("user", "alice", home / ".config/streamkeel", home, None)
+    folder, file = home / ".config/streamkeel", home / ".config/systemd/user" / SERVICE
+    ledger = home / ".local/state/streamkeel/ledger.db"
+    unit = Unit("user", "alice", folder, home, None, file, ledger)
 
     def manager_is_running() -> bool:
         return unit.systemctl("is-system-running", check=False) == "running\n"
@@ -83,6 +90,22 @@ def other_users(unit: Unit) -> None:
 
 def recording(unit: Unit) -> None:
     wait_for(lambda: list((unit.home / RECORDINGS).glob("*.jsonl")), "a recording")
+
+
+def ledger(unit: Unit) -> None:
+    """`usage` runs as root, and must not spoil the file for the gateway."""
+    wait_for(lambda: _attempts_in_ledger(unit), "an entry")
+    before = _attempts_in_ledger(unit)
+    request(unit)
+    wait_for(lambda: _attempts_in_ledger(unit) > before, "another entry")
+    assert "ledger" not in unit.log()
+
+
+def _attempts_in_ledger(unit: Unit) -> int:
+    if not unit.ledger.exists():
+        return 0
+    report = run(STREAMKEEL, "usage", "--json", "--file", str(unit.ledger))
+    return json.loads(report)["total"]["attempts"]
 
 
 def reload(unit: Unit) -> None:
@@ -170,6 +193,105 @@ def watchdog(unit: Unit) -> None:
     assert unit.show("MainPID") != pid
 
 
+def upgrade(unit: Unit) -> None:
+    """The reply outlasts its drain, two upgrades and the watchdog's period."""
+    pid = unit.show("MainPID")
+    with _open_reply(unit):
+        _upgrade_under_requests(unit)
+        _upgrade_under_requests(unit)
+        time.sleep(WATCHDOG_SECONDS + 2)
+    assert (unit.show("MainPID"), unit.show("ActiveState")) == (pid, "active")
+
+
+def failed_upgrade(unit: Unit) -> None:
+    slip = f"{unit.scope}_slip_on_upgrade"
+    with _settings(unit, f"{slip} = 1\n"):
+        unit.upgrade()
+        wait_for(lambda: "upgrade failed" in unit.show("StatusText"), "the status")
+        wait_for(lambda: slip in unit.errors(), "the reason in the journal")
+        assert unit.ask() == 200
+
+
+def reload_after_upgrade(unit: Unit) -> None:
+    reload(unit)
+
+
+def restart_after_upgrade(unit: Unit) -> None:
+    """systemd signals every process, and that must not count as two signals."""
+    with ThreadPoolExecutor() as pool:
+        with _open_reply(unit, drain=PATIENCE_SECONDS):
+            _upgrade_under_requests(unit)
+            restarting = pool.submit(unit.systemctl, "restart", "streamkeel")
+            wait_for(lambda: unit.show("ActiveState") == "deactivating", "the stop")
+            time.sleep(3)
+        restarting.result()
+    request(unit)
+
+
+def watchdog_after_upgrade(unit: Unit) -> None:
+    _replaces_worker(unit, signal.SIGSTOP)
+
+
+def crash_after_upgrade(unit: Unit) -> None:
+    _replaces_worker(unit, signal.SIGKILL)
+
+
+def upgrade_without_socket_unit(unit: Unit) -> None:
+    unit.systemctl("disable", "--now", "streamkeel.socket", SERVICE)
+    run("sed", "-i", "/^Requires=/d; /^Also=/d", str(unit.file))
+    unit.file.with_suffix(".socket").unlink()
+    unit.systemctl("daemon-reload")
+    unit.systemctl("start", "streamkeel")
+    with _open_reply(unit):
+        _upgrade_under_requests(unit)
+    unit.systemctl("stop", "streamkeel")
+    assert (unit.show("Result"), unit.ask()) == ("success", 0)
+
+
+def _replaces_worker(unit: Unit, number: int) -> None:
+    pid = unit.show("MainPID")
+    os.kill(_upgrade_under_requests(unit), number)
+    wait_for(lambda: unit.show("MainPID") not in (pid, "0"), "a new start")
+    request(unit)
+
+
+def _upgrade_under_requests(unit: Unit) -> int:
+    """The new process's pid."""
+
+    def workers() -> list[str]:
+        return re.findall(r"upgraded: process (\d+)", unit.log())
+
+    def is_done() -> bool:
+        assert ask(unit.owner, path="/healthz")[0] == 200
+        return len(workers()) > before
+
+    before = len(workers())
+    unit.upgrade()
+    wait_for(is_done, "the upgrade")
+    request(unit)
+    return int(workers()[-1])
+
+
+@contextmanager
+def _open_reply(unit: Unit, drain: int = 0) -> Iterator[None]:
+    """It must end whole. Only a process that starts meanwhile has another upstream."""
+    settings, reloads = unit.config.read_text(), unit.log().count("reloaded")
+    with held_upstream() as held, ThreadPoolExecutor() as pool:
+        changed = settings.replace(":9000", f":{held.server_port}")
+        unit.config.write_text(f"{changed}[timeouts]\ndrain = {drain}\n")
+        unit.systemctl("reload", "streamkeel")
+        wait_for(lambda: unit.log().count("reloaded") > reloads, "the reload")
+        unit.config.write_text(settings)
+        reply = pool.submit(request, unit)
+        try:
+            wait_for(held.began.is_set, "the reply to begin")
+            yield
+            assert not reply.done()
+        finally:
+            held.may_end.set()
+        reply.result()
+
+
 @contextmanager
 def _settings(unit: Unit, addition: str) -> Iterator[None]:
     settings = unit.config.read_text()
@@ -181,13 +303,18 @@ def _settings(unit: Unit, addition: str) -> Iterator[None]:
 
 
 def passes(unit: Unit) -> bool:
-    checks = [start, request, other_users, recording, reload, bad_file_on_reload]
-    checks += [bad_file_on_start, missing_key_file, too_many_starts, restart, watchdog]
+    checks = [start, request, other_users, recording, ledger, reload]
+    checks += [upgrade, failed_upgrade, reload_after_upgrade, restart_after_upgrade]
+    checks += [watchdog_after_upgrade, crash_after_upgrade]
+    checks += [bad_file_on_reload, bad_file_on_start, missing_key_file]
+    checks += [too_many_starts, restart, watchdog]
     if unit.key:
         checks.append(no_client_key)
+    checks.append(upgrade_without_socket_unit)
     try:
         for check in checks:
             name = f"{unit.scope} unit: {check.__name__.replace('_', ' ')}"
+            unit.systemctl("reset-failed", "streamkeel.*")  # forgets earlier starts
             check(unit)
             print(f"{PREFIX}ok   {name}")
     except AssertionError:
@@ -195,8 +322,8 @@ def passes(unit: Unit) -> bool:
         print(run("journalctl", "-n", "60"))
         return False
     finally:
-        both = ("streamkeel.socket", "streamkeel.service")
-        unit.systemctl("disable", "--now", *both, check=False)
+        for name in ("streamkeel.socket", SERVICE):
+            unit.systemctl("disable", "--now", name, check=False)
     return True
 
 

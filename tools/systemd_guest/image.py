@@ -76,7 +76,7 @@ def _install_checks(root: Path) -> None:
     checkout = root / "checkout"
     shutil.copytree(REPOSITORY / "deploy", checkout / "deploy")
     shutil.copy(REPOSITORY / "fixtures/streams/gemini/thinking_text.sse", checkout)
-    for name in ("checks.py", "unit.py"):
+    for name in ("checks.py", "held.py", "unit.py"):
         shutil.copy(Path(__file__).with_name(name), checkout)
     (root / "etc/systemd/system/checks.service").write_text(CHECKS_UNIT)
     _run_in(root, "systemctl", "--quiet", "enable", "checks")

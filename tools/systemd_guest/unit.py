@@ -10,7 +10,7 @@ from pathlib import Path
 
 PREFIX = "guest: "  # marks our lines on the console
 PASSED = "all checks passed"
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = 180
 QUESTION = {
     "model": "any",
     "max_tokens": 1000,
@@ -25,6 +25,8 @@ class Unit:
     folder: Path  # of the settings and the keys
     home: Path  # what ~ means to the gateway
     key: str | None
+    file: Path  # the service's
+    ledger: Path
 
     @property
     def config(self) -> Path:
@@ -39,6 +41,12 @@ class Unit:
 
     def errors(self) -> str:
         return run("journalctl", "--quiet", "-p", "err", "-t", "streamkeel")
+
+    def log(self) -> str:
+        return run("journalctl", "--quiet", "-o", "cat", "-t", "streamkeel")
+
+    def upgrade(self) -> None:
+        self.systemctl("kill", "--kill-whom=main", "-s", "USR2", "streamkeel")
 
     def ask(self) -> int:
         """The status of a request from a rightful client."""

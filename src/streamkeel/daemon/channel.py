@@ -36,7 +36,7 @@ class Order(StrEnum):
     END = "end"  # the same, at once
 
 
-class Report(StrEnum):
+class News(StrEnum):
     """From a worker."""
 
     READY = "ready"  # with the names and descriptors of its listeners
@@ -44,7 +44,7 @@ class Report(StrEnum):
     NOTIFY = "notify"  # with lines for systemd
 
 
-class Message(msgspec.Struct):
+class Line(msgspec.Struct):
     word: str
     texts: list[str] = []
 
@@ -62,7 +62,7 @@ class Channel:
         self, word: str, texts: Sequence[str] = (), descriptors: Sequence[int] = ()
     ) -> None:
         """It never waits, and drops what the other side is in no state to read."""
-        message = Message(word, [_sendable(text) for text in texts])
+        message = Line(word, [_sendable(text) for text in texts])
         with suppress(OSError):
             line = msgspec.json.encode(message) + b"\n"
             handover.send(self._socket, line, descriptors)
@@ -70,7 +70,7 @@ class Channel:
     def __aiter__(self) -> "Channel":
         return self
 
-    async def __anext__(self) -> Message:
+    async def __anext__(self) -> Line:
         while b"\n" not in self._unread:
             await trio.lowlevel.wait_readable(self._socket)
             try:
@@ -84,7 +84,7 @@ class Channel:
             self._unread += data
             self._descriptors += descriptors
         line, _, self._unread = self._unread.partition(b"\n")
-        return msgspec.json.decode(line, type=Message)
+        return msgspec.json.decode(line, type=Line)
 
     def take_descriptors(self) -> list[int]:
         """Those that have arrived. The caller must close them."""

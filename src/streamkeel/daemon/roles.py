@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from streamkeel.daemon.channel import Channel, Order, Report
+from streamkeel.daemon.channel import Channel, News, Order
 from streamkeel.daemon.listeners import Listener
 from streamkeel.daemon.master import Master
 from streamkeel.daemon.serving import Serving
@@ -38,7 +38,7 @@ async def _obey_master(
     await serving.is_ready.wait()
     names = [listener.name for listener in listeners]
     descriptors = [listener.socket.fileno() for listener in listeners]
-    master.send(Report.READY, names, descriptors)
+    master.send(News.READY, names, descriptors)
     async for message in master:
         if message.word in list(Order):
             serving.obey(Order(message.word))

@@ -91,6 +91,7 @@ class Service:
                 await self._closing.wait()
                 accepting.cancel_scope.cancel()
             self._close_listeners(handlers)
+            self._gateway.page.close()
             with self._drain:
                 await self._wait_for_requests(handlers)
             if self._gateway.open_requests:

@@ -13,7 +13,7 @@ import msgspec
 import trio
 
 from streamkeel.daemon import systemd
-from streamkeel.daemon.channel import VARIABLE, Channel, Handover, Order, Report
+from streamkeel.daemon.channel import VARIABLE, Channel, Handover, News, Order
 from streamkeel.daemon.listeners import Listener, adopt
 from streamkeel.platforms import handover, signals
 
@@ -71,9 +71,9 @@ class Worker:
     async def _hear_listeners(self) -> list[Listener]:
         async for message in self.channel:
             await trio.lowlevel.checkpoint_if_cancelled()  # a stop may have come too
-            if message.word == Report.FAILED:
+            if message.word == News.FAILED:
                 raise StartFailed(" ".join(message.texts))
-            if message.word == Report.READY:
+            if message.word == News.READY:
                 descriptors = self.channel.take_descriptors()
                 listeners = adopt(zip(message.texts, descriptors, strict=False))
                 if len(listeners) < len(message.texts):

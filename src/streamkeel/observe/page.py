@@ -44,6 +44,11 @@ class Page:
         self.viewers = 0
         self._snapshots = Snapshots(monitor, health)
         self._current_config = current_config
+        self._is_closed = False
+
+    def close(self) -> None:
+        """Viewers are let go, and so connect to the process that took over."""
+        self._is_closed = True
 
     async def file(self, client: Connection, config: Config) -> None:
         path = FILES[client.path]
@@ -67,6 +72,8 @@ class Page:
         from streamkeel.observe.events import serve_viewer
 
         def snapshot() -> bytes | None:
+            if self._is_closed:
+                return None
             current = self._current_config()
             if current.client_key != config.client_key:
                 return None  # a new key shuts out those who had the old
