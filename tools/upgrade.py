@@ -24,8 +24,8 @@ from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import Play
 
 STREAMS = 200
-EVENT_SECONDS = 0.25
-NEWCOMER_SECONDS = 0.02
+EVENT_SECONDS = 0.5
+NEWCOMER_SECONDS = 0.1
 LONGEST_WAIT = 2
 WORD = "word "
 SHORT = "Short."

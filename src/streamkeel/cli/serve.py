@@ -15,7 +15,7 @@ from streamkeel.config.choice import MODEL_HELP
 from streamkeel.config.settings import RelaySettings, SettingsError
 from streamkeel.daemon import channel, failed_start, logs, roles, systemd
 from streamkeel.daemon.access import REQUIRE_KEY_HELP, KeyRule
-from streamkeel.daemon.channel import Channel, Handover, News
+from streamkeel.daemon.channel import ControlChannel, Handover, WorkerReport
 from streamkeel.daemon.listeners import FROM_SYSTEMD, Inheritance, Listener, adopt
 from streamkeel.daemon.master import Master
 from streamkeel.daemon.serving import Serving, Start
@@ -70,15 +70,15 @@ def _as_master(arguments: argparse.Namespace, argv: list[str]) -> int:
 
 
 def _as_worker(arguments: argparse.Namespace, argv: list[str], given: Handover) -> int:
-    master = Channel(socket.socket(fileno=given.channel))
+    master = ControlChannel(socket.socket(fileno=given.channel))
     if given.settings_file:
         arguments.config = Path(os.fsdecode(given.settings_file))
     try:
         start, config = _start(arguments, argv, Inheritance(adopt(given.listeners)))
     except SettingsError as error:
-        master.send(News.FAILED, [failed_start.explain(error, os.environ)])
+        master.send(WorkerReport.FAILED, [failed_start.explain(error, os.environ)])
         return _BAD_SETTINGS
-    notifier = systemd.Notifier(os.environ, partial(master.send, News.NOTIFY))
+    notifier = systemd.Notifier(os.environ, partial(master.send, WorkerReport.NOTIFY))
     with logs.to_stderr(config.settings.log.format, os.environ) as log:
         serving = Serving(start, config, log, notifier)
         trio.run(roles.be_worker, serving, start.listeners, master)

@@ -36,7 +36,7 @@ class Order(StrEnum):
     END = "end"  # the same, at once
 
 
-class News(StrEnum):
+class WorkerReport(StrEnum):
     """From a worker."""
 
     READY = "ready"  # with the names and descriptors of its listeners
@@ -44,12 +44,12 @@ class News(StrEnum):
     NOTIFY = "notify"  # with lines for systemd
 
 
-class Line(msgspec.Struct):
+class ControlMessage(msgspec.Struct):
     word: str
     texts: list[str] = []
 
 
-class Channel:
+class ControlChannel:
     """Lines of JSON on a socket pair. Its end says that the other side is gone."""
 
     def __init__(self, sock: socket.socket) -> None:
@@ -62,15 +62,15 @@ class Channel:
         self, word: str, texts: Sequence[str] = (), descriptors: Sequence[int] = ()
     ) -> None:
         """It never waits, and drops what the other side is in no state to read."""
-        message = Line(word, [_sendable(text) for text in texts])
+        message = ControlMessage(word, [_sendable(text) for text in texts])
         with suppress(OSError):
             line = msgspec.json.encode(message) + b"\n"
             handover.send(self._socket, line, descriptors)
 
-    def __aiter__(self) -> "Channel":
+    def __aiter__(self) -> "ControlChannel":
         return self
 
-    async def __anext__(self) -> Line:
+    async def __anext__(self) -> ControlMessage:
         while b"\n" not in self._unread:
             await trio.lowlevel.wait_readable(self._socket)
             try:
@@ -84,7 +84,7 @@ class Channel:
             self._unread += data
             self._descriptors += descriptors
         line, _, self._unread = self._unread.partition(b"\n")
-        return msgspec.json.decode(line, type=Line)
+        return msgspec.json.decode(line, type=ControlMessage)
 
     def take_descriptors(self) -> list[int]:
         """Those that have arrived. The caller must close them."""

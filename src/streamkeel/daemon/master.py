@@ -8,7 +8,7 @@ import trio
 
 from streamkeel.config.settings import SettingsError
 from streamkeel.daemon import memory
-from streamkeel.daemon.channel import News, Order
+from streamkeel.daemon.channel import Order, WorkerReport
 from streamkeel.daemon.listeners import Listener
 from streamkeel.daemon.serving import Serving
 from streamkeel.daemon.settings_source import SettingsSource
@@ -108,7 +108,7 @@ class Master:
 
     async def _follow(self, worker: Worker) -> None:
         async for message in worker.channel:
-            if message.word == News.NOTIFY and worker is self._serving:
+            if message.word == WorkerReport.NOTIFY and worker is self._serving:
                 self._systemd.send(message.texts)
                 if STOPPING in message.texts:
                     self.obey(Order.STOP)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from streamkeel.daemon.channel import Channel, News, Order
+from streamkeel.daemon.channel import ControlChannel, Order, WorkerReport
 from streamkeel.daemon.listeners import Listener
 from streamkeel.daemon.master import Master
 from streamkeel.daemon.serving import Serving
@@ -25,7 +25,7 @@ async def be_master(master: Master) -> None:
 
 
 async def be_worker(
-    serving: Serving, listeners: Sequence[Listener], master: Channel
+    serving: Serving, listeners: Sequence[Listener], master: ControlChannel
 ) -> None:
     async with _obeying_signals(serving.obey, _point_to_master) as nursery:
         nursery.start_soon(_obey_master, serving, listeners, master)
@@ -33,12 +33,12 @@ async def be_worker(
 
 
 async def _obey_master(
-    serving: Serving, listeners: Sequence[Listener], master: Channel
+    serving: Serving, listeners: Sequence[Listener], master: ControlChannel
 ) -> None:
     await serving.is_ready.wait()
     names = [listener.name for listener in listeners]
     descriptors = [listener.socket.fileno() for listener in listeners]
-    master.send(News.READY, names, descriptors)
+    master.send(WorkerReport.READY, names, descriptors)
     async for message in master:
         if message.word in list(Order):
             serving.obey(Order(message.word))

@@ -13,7 +13,13 @@ import msgspec
 import trio
 
 from streamkeel.daemon import systemd
-from streamkeel.daemon.channel import VARIABLE, Channel, Handover, News, Order
+from streamkeel.daemon.channel import (
+    VARIABLE,
+    ControlChannel,
+    Handover,
+    Order,
+    WorkerReport,
+)
 from streamkeel.daemon.listeners import Listener, adopt
 from streamkeel.platforms import handover, signals
 
@@ -38,7 +44,7 @@ class Worker:
     ) -> None:
         try:
             ours, theirs = socket.socketpair()
-            self.channel = Channel(ours)
+            self.channel = ControlChannel(ours)
             with theirs:
                 self._process = _spawn(theirs, listeners, settings_file)
         except OSError as error:
@@ -71,9 +77,9 @@ class Worker:
     async def _hear_listeners(self) -> list[Listener]:
         async for message in self.channel:
             await trio.lowlevel.checkpoint_if_cancelled()  # a stop may have come too
-            if message.word == News.FAILED:
+            if message.word == WorkerReport.FAILED:
                 raise StartFailed(" ".join(message.texts))
-            if message.word == News.READY:
+            if message.word == WorkerReport.READY:
                 descriptors = self.channel.take_descriptors()
                 listeners = adopt(zip(message.texts, descriptors, strict=False))
                 if len(listeners) < len(message.texts):
