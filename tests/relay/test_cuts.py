@@ -130,6 +130,41 @@ async def test_a_long_silence_of_the_model_is_no_dead_link(autojump_clock, strea
     assert violations(seen, model="claude-test") == []
 
 
+@pytest.mark.parametrize("kind", ["cut", "silence"])
+@pytest.mark.parametrize("lost", [{"bytes_down": 1}, {"bytes_up": 400}], ids=str)
+async def test_an_outage_before_the_first_answer_costs_nothing(
+    autojump_clock, kind, lost
+):
+    faults = in_order(Mishap(kind, **lost))
+
+    async def take_the_link_down():
+        while not pair.link.uploads:
+            await trio.lowlevel.checkpoint()
+        pair.far_is_up = False
+        await trio.sleep(50)
+        pair.far_is_up = True
+
+    async with open_pair("gemini", says(TEXT), mishaps=faults) as pair:
+        pair.at(0, take_the_link_down)
+        seen = await pair.send(question())
+    assert (seen.text, len(pair.provider.requests)) == (TEXT, 1)
+    assert pair.near_trace.attempts == 1 and 50 <= seen.end_time < 52
+
+
+async def test_each_silence_before_the_first_answer_costs_the_same(autojump_clock):
+    faults = in_order(*[Mishap("silence", bytes_down=1)] * 6)
+    async with open_pair("gemini", says(TEXT), mishaps=faults) as pair:
+        seen = await pair.send(question())
+    assert (seen.text, len(pair.provider.requests)) == (TEXT, 1)
+    assert seen.end_time < 6 * 8
+
+
+async def test_a_tunnel_to_no_far_end_is_a_quick_error(autojump_clock):
+    async with open_pair("gemini", says(TEXT), mishaps=lambda: OUTAGE) as pair:
+        seen = await pair.send(question())
+    assert seen.status == 502 and seen.end_time < 30
+
+
 async def test_an_outage_within_the_grace_costs_nothing(autojump_clock):
     plays = [says(*WORK, every=1)]
     faults = in_order(Mishap(seconds=5), *[OUTAGE] * 115)

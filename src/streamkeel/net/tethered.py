@@ -13,8 +13,9 @@ from streamkeel.net.farewells import Send
 from streamkeel.net.pool import Pool
 from streamkeel.net.response import Response
 
-# An upstream that has never answered may simply be down, and another may be waiting.
-MOST_UNANSWERED = 8
+# A tunnel or a proxy takes connections for an upstream that is down, and another
+# upstream may be waiting. A dead link takes none, and may hide a reply under way.
+_MOST_REBUFFS = 9
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1
 _STEADY_SECONDS = 1  # a connection that lived so long was no failed try
@@ -62,9 +63,12 @@ class _TetheredBody(httpx.AsyncByteStream):
         self._early = b""  # of the body; it came with the head
         self._requests = 0
         self._failed_tries = 0  # in a row
+        self._rebuffs = (
+            0  # connections that were made and brought nothing, before any did
+        )
         self._was_attached = False
         self._is_under_way = True  # for all we know, the upstream is working on it
-        self._head_seconds = tether.silence
+        self._upload_seconds = tether.silence
         self._heard = self._attached_at = trio.current_time()
 
     async def read_head(self) -> Response | None:
@@ -98,7 +102,6 @@ class _TetheredBody(httpx.AsyncByteStream):
             if trio.current_time() - self._attached_at >= _STEADY_SECONDS:
                 self._failed_tries = 0
             await self._drop_link()
-            self._head_seconds = self._tether.silence  # it may have learned since
             await self._attach()
         self._heard = trio.current_time()
         self._watcher.still_there()
@@ -135,7 +138,8 @@ class _TetheredBody(httpx.AsyncByteStream):
                 return outcome
             await self._drop_link()
             if hold is Hold.NEARER:
-                self._heard, self._failed_tries = trio.current_time(), 0
+                self._heard = trio.current_time()
+                self._failed_tries = self._rebuffs = 0
             elif hold is not Hold.AGAIN:
                 self._is_under_way = False
                 raise Failure(Cause.RESET, "the upstream has forgotten the reply")
@@ -150,15 +154,18 @@ class _TetheredBody(httpx.AsyncByteStream):
                 raise Failure(Cause.RESET)
             await self._pause()
         self._requests += 1
+        is_upload = sequel is None or sequel.body_from is not None
+        seconds = self._upload_seconds if is_upload else self._tether.silence
         try:
-            return await self._send(sequel, self._head_seconds)
+            return await self._send(sequel, seconds)
         except Failure as failure:
+            if is_upload and failure.cause is Cause.STALL:
+                self._upload_seconds *= 2  # the request may be large, and the link slow
             return failure
 
     def _note_attached(self) -> None:
         self._attached_at = trio.current_time()
         self._was_attached = True
-        self._head_seconds = self._tether.silence
         if self._requests > 1:
             self._watcher.reattached()
 
@@ -175,10 +182,10 @@ class _TetheredBody(httpx.AsyncByteStream):
                 raise failure
         elif is_late or failure.kind is not Kind.PASSING:
             raise failure
-        elif self._failed_tries >= MOST_UNANSWERED:
-            raise failure
-        elif failure.cause is Cause.STALL:
-            self._head_seconds *= 2  # the request may be large, and the link slow
+        elif failure.cause is Cause.RESET:
+            self._rebuffs += 1
+            if self._rebuffs >= _MOST_REBUFFS:
+                raise failure
         self._watcher.still_there()
 
     async def _pause(self) -> None:
