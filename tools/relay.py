@@ -1,6 +1,6 @@
 """What a relay pair costs, with real processes and TLS on loopback.
 
-python -m tools.relay [faults] [memory] [cpu]
+python -m tools.relay [faults] [memory]
 
 It takes about three minutes. A row that misses its limit gives exit status 1.
 """
@@ -28,8 +28,6 @@ STREAMS = 2000
 OPENED_AT_ONCE = 20
 GRACE = 20
 LIMIT_MB = 64
-# Name: (events, seconds between them, requests at once, rounds)
-LOADS = {"burst": (5000, 0, 1, 20), "paced": (200, 0.02, 20, 1), "tiny": (1, 0, 1, 500)}
 
 
 def says(words, every):
@@ -39,15 +37,6 @@ def says(words, every):
 
 def numbered(count, width=8):
     return [f"{number:{width}}" for number in range(count)]
-
-
-async def ask(url, count=1):
-    found = [client.Seen() for _ in range(count)]
-    request = client.request_bytes(client.question())
-    async with trio.open_nursery() as nursery:
-        for seen in found:
-            nursery.start_soon(client.exchange, connect(url), request, seen)
-    return found
 
 
 def longest_pauses(kind, trials):
@@ -61,7 +50,7 @@ def longest_pauses(kind, trials):
         real_pair(scratch, settings_for(provider.url), mishaps) as ends,
     ):
         for _ in range(trials):
-            [seen] = trio.run(ask, ends.near.url)
+            seen = ends.near.send(client.question())
             assert seen.text == "".join(words)
             times = [at for at, data in seen.chunks if b"keepalive" not in data]
             pauses.append(max(b - a for a, b in itertools.pairwise(times)))
@@ -174,35 +163,9 @@ def memory():
     yield "resident", figure, after - before < (peak - before) / 2
 
 
-def cpu_for(url, servers, at_once, rounds):
-    before = sum(server.cpu_seconds() for server in servers)
-    for _ in range(rounds):
-        assert {seen.stop_reason for seen in trio.run(ask, url, at_once)} == {
-            "end_turn"
-        }
-    return sum(server.cpu_seconds() for server in servers) - before
-
-
-def cpu():
-    """Both ends together, against the far end alone."""
-    for name, (events, every, at_once, rounds) in LOADS.items():
-        script = says(numbered(events), every)
-        with (
-            scratch_home() as scratch,
-            upstream(script, remember=False) as provider,
-            far_end(scratch, provider) as (far, near_end),
-            near_end("a") as near,
-        ):
-            cpu_for(near.url, [], at_once, 1)
-            alone = cpu_for(far.url, [far], at_once, rounds)
-            both = cpu_for(near.url, [near, far], at_once, rounds)
-        each = both / (at_once * rounds) * 1000
-        yield f"CPU, {name}", f"{both / alone:.2f} times; {each:.1f} ms a reply", True
-
-
 def main():
     raise_descriptor_limit()
-    parts = {"faults": faults, "memory": memory, "cpu": cpu}
+    parts = {"faults": faults, "memory": memory}
     failed = False
     for name in sys.argv[1:] or parts:
         for what, figure, is_good in parts[name]():
