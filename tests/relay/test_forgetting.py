@@ -45,6 +45,29 @@ async def test_after_the_grace_the_work_stops_and_is_resumed(autojump_clock):
     assert seen.text == ANSWER
 
 
+@pytest.mark.parametrize(
+    ("stops_at", "cut_at", "ending"),
+    [
+        (0, 30.5, ("client_left", 31.5)),
+        (10, 30.5, ("client_left", 31.5)),
+        (40, 30.5, ("client_left", 41)),
+        (10, 1000, ("clean", 201)),
+    ],
+)
+async def test_a_far_end_that_accepts_no_more_works_only_for_its_readers(
+    autojump_clock, stops_at, cut_at, ending
+):
+    async def stop_accepting():
+        pair.far.far_end.replies.stop_holding()
+
+    faults = itertools.chain([Mishap(seconds=cut_at)], itertools.repeat(OUTAGE))
+    async with open_pair("gemini", SLOWLY, mishaps=faults.__next__) as pair:
+        pair.at(stops_at, stop_accepting)
+        await pair.send(question())
+    [trace] = pair.far.monitor.recent
+    assert (trace.outcome, trace.ended) == ending
+
+
 async def test_another_answer_is_never_joined_by_offset(autojump_clock):
     async with open_pair("gemini", SLOWLY, says(OTHER * 20)) as pair:
         pair.at(30.5, pair.restart_far)

@@ -86,6 +86,12 @@ class ReplyLog:
         if self._feed is None and not self.is_gone:
             self.expires = trio.current_time() + self._grace
 
+    def shorten_grace(self, seconds: float) -> None:
+        self._grace = min(self._grace, seconds)
+        if self._feed is None:
+            self.expires = min(self.expires, trio.current_time() + self._grace)
+        self._withdrawal.ring()
+
     async def read_by(self, client: Connection, offset: int, headers: Headers) -> None:
         """Returns when the client has it all, has left, or has been replaced."""
         if self.is_gone:

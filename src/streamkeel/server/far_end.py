@@ -68,6 +68,7 @@ class FarEnd:
         _check_wanted(held)
         if held.upload is None:  # it was sent twice
             return await _feed(client, held, 0)
+        self.replies.begin(held)
         request = Resident(held.take_request, held.log)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_feed, client, held, 0)

@@ -11,6 +11,7 @@ from streamkeel.runtime.reply_log import ReplyLog
 from streamkeel.server.budget import Budget, Share
 
 SWEEP_SECONDS = 5
+_LAST_GRACE = 1  # for a reader whose connection was accepted already
 _BYTES_OF_A_REPLY = 2048  # what Python spends on one, beside its data
 _PART_FOR_DELIVERED = 10  # a tenth of the limit
 
@@ -84,6 +85,7 @@ class HeldReplies:
         self._wanted: dict[str, HeldReply] = {}
         self._delivered: OrderedDict[str, tuple[HeldReply, int]] = OrderedDict()
         self._delivered_bytes = 0
+        self._is_reachable = True
 
     def __len__(self) -> int:
         return len(self._wanted) + len(self._delivered)
@@ -104,6 +106,18 @@ class HeldReplies:
         share = Share(self._budget, settings.limits.buffered_mb)
         held = self._wanted[reply_id] = HeldReply(key, tag, share, settings)
         return held
+
+    def begin(self, held: HeldReply) -> None:
+        """Its request is whole, so from now on it costs tokens."""
+        if not self._is_reachable:
+            held.log.shorten_grace(_LAST_GRACE)
+
+    def stop_holding(self) -> None:
+        """No connection is accepted any more, so no lost reader will come back."""
+        self._is_reachable = False
+        for held in self._wanted.values():
+            if held.upload is None:
+                held.log.shorten_grace(_LAST_GRACE)
 
     def review(self, reply_id: str, settings: Settings) -> None:
         """A connection has done with this reply."""
