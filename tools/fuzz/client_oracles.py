@@ -1,5 +1,6 @@
 """What must hold for a client of any protocol, and at both ends of a relay."""
 
+import base64
 import json
 from collections.abc import Iterator
 from functools import cache
@@ -44,6 +45,7 @@ from .exchanges import (
 )
 from .oracles import check_prompt
 
+_OUR_SIGNATURE = base64.b64encode(b"streamkeel:1:g:")
 _NEAR_END = '[upstreams.up]\nkind = "streamkeel"\nbase_url = "http://localhost"'
 
 
@@ -225,4 +227,7 @@ def _answer(dialect: DialectName, prompt: Prompt, data: bytes) -> list[bytes]:
 
 def _check(protocol: str, seen: Seen) -> None:
     found = CALLERS[protocol].violations(seen)
+    if _OUR_SIGNATURE not in seen.body:
+        # Gemini's own goes on as it is, since only its upstream can judge it.
+        found = [fault for fault in found if fault != "a signature is not base64"]
     assert not found, f"{protocol}: {found[0]}"

@@ -17,7 +17,7 @@ from streamkeel.core.events import (
 )
 from streamkeel.core.failure import Json
 from streamkeel.core.prompt import Prompt
-from streamkeel.protocols.gemini.request_shapes import thinking_config
+from streamkeel.protocols.gemini.request_shapes import thinking_config, without
 from streamkeel.protocols.gemini.signatures import CarriedThought, packed
 
 _REASONS = {
@@ -151,7 +151,8 @@ class PartWriter(ABC):
         by_tools = usage.extras.get("toolUsePromptTokenCount")
         if not isinstance(by_tools, int):
             by_tools = 0
-        counts = usage.extras | {
+        theirs = without(usage.extras, "thoughtsTokenCount", "cachedContentTokenCount")
+        counts = theirs | {
             "promptTokenCount": prompt,
             "candidatesTokenCount": usage.output - thoughts,
             "totalTokenCount": prompt + usage.output + by_tools,

@@ -43,10 +43,11 @@ class PartFields(_Fields):
     function_response: Json | None = None
     inline_data: Json | None = None
     file_data: Json | None = None
-    executable_code: Json | None = None
-    code_execution_result: Json | None = None
-    tool_call: Json | None = None
-    tool_response: Json | None = None
+    # These are only respelled. They come back as an upstream wrote them.
+    executable_code: object = None
+    code_execution_result: object = None
+    tool_call: object = None
+    tool_response: object = None
 
 
 class FunctionCallFields(_Fields):

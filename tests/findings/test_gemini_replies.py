@@ -1,0 +1,21 @@
+"""Gemini replies to a Gemini client that the fuzzer found."""
+
+from streamkeel.lab.callers.base import Question
+from streamkeel.lab.callers.gemini import GEMINI_CALLER
+from streamkeel.lab.frames import gemini_chunk
+from streamkeel.lab.rig import config_for, open_rig
+from streamkeel.lab.upstream import Play, in_turn
+
+
+async def test_an_odd_part_or_count_spoils_neither_this_turn_nor_the_next(
+    autojump_clock,
+):
+    counts = {"promptTokenCount": 9, "thoughtsTokenCount": "many"}
+    odd = gemini_chunk({"executableCode": "1"}, counts)
+    last = gemini_chunk({"text": "So."}, counts, {"finishReason": "STOP"})
+    posted = GEMINI_CALLER.ask(Question())
+    async with open_rig(config_for("gemini"), in_turn(Play([odd, last]))) as rig:
+        for _ in range(2):
+            seen = await rig.send(posted.body, path=posted.path)
+            assert (seen.status, GEMINI_CALLER.violations(seen)) == (200, [])
+            posted = GEMINI_CALLER.follow_up(posted, seen, "More.")
