@@ -46,27 +46,28 @@ class Pair:
         self.link = FaultyLink(self._dial_far, mishaps)
         self.far_is_up = True
         self._far_tasks = []
-        config = Config(settings.parse(near_settings), {"FAR_KEY": near_key})
+        env = {"FAR_KEY": near_key, "OLD_KEY": "a-key-that-was-renewed"}
+        config = Config(settings.parse(near_settings), env)
         self.near = Gateway(config, Upstreams({}, self._dial_link))
 
     @property
     def far(self):
         return self.rig.gateway
 
-    def _connect(self, handle):
+    def connect(self, handle):
         ours, theirs = socket.socketpair()
         self.rig.nursery.start_soon(handle, theirs)
         return ours
 
     async def _dial_link(self, host, port):
         if port != 1:  # another upstream of the near end
-            return self._connect(self.provider.handle)
+            return self.connect(self.provider.handle)
         if not self.far_is_up:
             raise ConnectionRefusedError(111, "Connection refused")
-        return self._connect(self.link.handle)
+        return self.connect(self.link.handle)
 
     async def _dial_far(self):
-        return self._connect(self._handle_far)
+        return self.connect(self._handle_far)
 
     async def _handle_far(self, sock):
         with trio.CancelScope() as scope:
@@ -92,7 +93,7 @@ class Pair:
 
     async def send(self, body, headers=None, method="POST", path="/v1/messages"):
         request = client.request_bytes(body, headers, method, path)
-        return await client.exchange(self._connect(self.near.handle), request)
+        return await client.exchange(self.connect(self.near.handle), request)
 
     async def send_to_far(self, request):
         return await client.exchange(await self._dial_far(), request)

@@ -2,11 +2,12 @@
 
 import itertools
 import json
+from contextlib import asynccontextmanager
 
 import pytest
 import trio
 from plays import says
-from relay.pair import FAR_KEY, NEAR, far_config, open_pair
+from relay.pair import FAR_KEY, NEAR, Pair, far_config, in_order, open_pair
 
 from streamkeel.config import settings
 from streamkeel.config.settings import SettingsError
@@ -14,7 +15,9 @@ from streamkeel.lab.client import question, request_bytes
 from streamkeel.lab.faulty_link import Mishap
 from streamkeel.lab.rig import open_rig
 from streamkeel.lab.upstream import Play, in_turn, json_play
+from streamkeel.net.upstreams import Upstreams
 from streamkeel.routing.config import Config
+from streamkeel.server.gateway import Gateway
 
 PATH = "/relay/1/replies/" + "ab" * 16
 KEY = {"x-streamkeel-key": FAR_KEY}
@@ -145,6 +148,37 @@ async def test_counts_and_the_model_list_are_the_far_ends(autojump_clock):
     assert [model["id"] for model in models.json["data"]] == [
         "anthropic/up/gemini-3.8-flash"
     ]
+
+
+async def test_a_pool_gets_past_a_key_that_the_far_end_refuses(autojump_clock):
+    near = NEAR.replace('"FAR_KEY"', '["OLD_KEY", "FAR_KEY"]')
+    async with open_rig(far_config("gemini"), says("Hello.")) as rig:
+        pair = Pair(rig, in_order(Mishap(), Mishap(bytes_down=50)), near, FAR_KEY)
+        seen = await pair.send(question())
+        models = await pair.send(b"", None, "GET", "/v1/models")
+        await pair.near.upstreams.close_idle()
+    assert (seen.text, len(rig.upstream.requests)) == ("Hello.", 1)
+    assert len(models.json["data"]) == 1
+
+
+@asynccontextmanager
+async def ring_of_two():
+    """Each gateway names the other as its far end."""
+    async with open_pair("gemini", says("Hello.")) as pair:
+
+        async def dial_near(host, port):
+            assert len(pair.link.uploads) < 10
+            return pair.connect(pair.near.handle)
+
+        pair.rig.gateway = Gateway(pair.near.config, Upstreams({}, dial_near))
+        yield pair
+
+
+async def test_two_ends_that_name_each_other_are_told_so(autojump_clock):
+    async with ring_of_two() as pair:
+        seen = await pair.send(question())
+    assert seen.status == 508
+    assert seen.json["error"]["message"].count("pointed at itself") == 1
 
 
 async def test_an_ordinary_client_costs_no_buffer(autojump_clock):

@@ -124,6 +124,7 @@ def failure_of(step: steps.FailStep) -> Failure:
     if step.cause is None:
         cause = _REFUSALS.get(step.status, Cause.BAD_REQUEST)
         detail = step.message.removeprefix("streamkeel: ")
+        detail = detail.removeprefix(f"{cause.phrase}; ")  # we say that ourselves
         return Failure(cause, detail, delay=step.retry_after, fields=step.fields)
     cause = _CAUSES.get(step.cause, Cause.UPSTREAM_ERROR)
     worded = HttpError(
