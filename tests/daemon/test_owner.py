@@ -14,8 +14,8 @@ from daemon.helpers import activated
 from rig.processes import STREAMKEEL, serve
 from streamkeel.lab import client
 from streamkeel.lab.rig import settings_for
+from streamkeel.platforms.peers import Peers
 from streamkeel.server.listen import bind
-from streamkeel.server.peers import Peers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux")
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="takes a second uid")

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from streamkeel.agy import log
 from streamkeel.config import settings
+from streamkeel.platforms import HAS_POSIX_SIGNALS
 
 _USAGE_ERROR = 2
 
@@ -82,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _launch(args: list[str], binary: str | None, config: Path | None) -> int:
-    if sys.platform == "win32":
+    if not HAS_POSIX_SIGNALS:
         log.warn(
             "the launcher needs POSIX signals; on Windows, run it and agy under WSL"
         )

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
+from streamkeel.platforms import signals, streams
+
 # Each module has `main(argv) -> int`, and parses its own arguments.
 _COMMANDS = {
     "run": ("cli.run", "run one command, such as claude, with a private gateway"),
@@ -34,6 +36,7 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> int:
+    streams.prepare()
     if sys.argv[1:2] == ["statusline"]:  # it runs often, and needs no settings
         return _run("statusline")
     from streamkeel.config.settings import SettingsError
@@ -61,6 +64,9 @@ def main() -> int:
         return 2
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:  # as under `| head`
+        sys.stdout = None  # or Python would try to flush it at exit
+        return signals.BROKEN_PIPE_STATUS
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -86,7 +92,9 @@ def _parser() -> argparse.ArgumentParser:
 def _run(command: str) -> int:
     module_name, _ = _COMMANDS[command]
     module = import_module(f"streamkeel.{module_name}")
-    return int(module.main(sys.argv[2:]))
+    status = int(module.main(sys.argv[2:]))
+    print(end="", flush=True)  # a broken pipe shows here, and not on the way out
+    return status
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from streamkeel.cli.review import review
 from streamkeel.config import settings
 from streamkeel.config.choice import kind_named, split_target, with_model
 from streamkeel.config.settings import Settings, split_address
-from streamkeel.daemon.access import REQUIRE_KEY_HELP, KeyRule
+from streamkeel.daemon.access import REQUIRE_KEY_HELP, KeyRule, SystemNeedsKey
 from streamkeel.routing.config import Config
 
 
@@ -28,10 +28,9 @@ def main(argv: list[str]) -> int:
         choice, asked = asked, None
     with with_example("check", argv):
         config = Config(with_model(given, choice, os.environ), os.environ)
-    host, _ = split_address(config.settings.listen)
-    KeyRule([host], key_required=arguments.require_key).check(config)
+    notes = _check_key(config, required=arguments.require_key)
     source = path or f"no file, so {choice or 'GEMINI_API_KEY'} and the defaults"
-    lines = [ReportLine("ok", "settings", str(source)), *review(config)]
+    lines = [ReportLine("ok", "settings", str(source)), *notes, *review(config)]
     for line in lines:
         line.show()
     logging.disable()  # the report says it all
@@ -40,6 +39,15 @@ def main(argv: list[str]) -> int:
             line.show()
             lines.append(line)
     return int(any(line.level == "FAIL" for line in lines))
+
+
+def _check_key(config: Config, *, required: bool) -> list[ReportLine]:
+    host, _ = split_address(config.settings.listen)
+    try:
+        KeyRule([host], key_required=required).check(config)
+    except SystemNeedsKey as error:
+        return [ReportLine("note", "serve", f"it would not start: {error}")]
+    return []
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:

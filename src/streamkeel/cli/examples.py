@@ -1,13 +1,13 @@
 """Ending an error about a missing key with a command that would work."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from streamkeel.config.keys import UnsetVariable
 from streamkeel.config.presets import PRESETS
 from streamkeel.config.usual import first_set
+from streamkeel.platforms.shells import command_line
 from streamkeel.routing.config import NoUpstream
 
 
@@ -16,7 +16,7 @@ def with_example(command: str, argv: list[str]) -> Iterator[None]:
     try:
         yield
     except UnsetVariable as error:
-        line = f"{error.variable}=... {_line(command, argv)}"
+        line = _line(command, argv, error.variable)
         raise UnsetVariable(f"{error}. Try: {line}", error.variable) from None
     except NoUpstream as error:
         raise NoUpstream(f"{error}. Try: {_first_line(command, argv)}") from None
@@ -34,8 +34,8 @@ def _with_a_key_at_hand(command: str, argv: list[str]) -> str | None:
 def _first_line(command: str, argv: list[str]) -> str:
     if line := _with_a_key_at_hand(command, argv):
         return line
-    return f"GEMINI_API_KEY=... {_line(command, argv)}"
+    return _line(command, argv, "GEMINI_API_KEY")
 
 
-def _line(command: str, argv: list[str]) -> str:
-    return shlex.join(["streamkeel", command, *argv])
+def _line(command: str, argv: list[str], setting: str | None = None) -> str:
+    return command_line(["streamkeel", command, *argv], setting=setting)

@@ -15,6 +15,7 @@ from streamkeel.config.keys import read_key, secret_path
 from streamkeel.config.settings import Settings, SettingsError, split_address
 from streamkeel.daemon import certificate
 from streamkeel.net.proxies import is_loopback
+from streamkeel.platforms.files import create_private, move_over
 from streamkeel.routing.config import Config
 from streamkeel.server import tls
 
@@ -189,25 +190,23 @@ def _write_private(path: Path, data: bytes) -> None:
     path = path.resolve()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    file = create_private(draft)
     try:
-        with open(descriptor, "wb") as file:
+        with file:
             file.write(data)
-        if path.exists():
-            old = path.stat()
-            os.chown(draft, old.st_uid, old.st_gid)
-            os.chmod(draft, old.st_mode)
-        draft.replace(path)
+        move_over(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
 def _save(path: Path, relay: dict[str, str]) -> None:
     """The rest of the file stays as the person wrote it."""
-    text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+    text = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
     document = tomlkit.parse(text)
     document.setdefault("relay", tomlkit.table()).update(relay)
     changed = tomlkit.dumps(document)
+    if "\r\n" in text:  # the new lines end as the old ones do
+        changed = re.sub(r"\r?\n", "\r\n", changed)
     settings.parse(changed)
     if changed != text:
         _write_private(path, changed.encode())

@@ -1,18 +1,10 @@
-"""`streamkeel run`: a private gateway for the life of one command.
-
-The gateway moves to the background and this process becomes the command. So the
-terminal, job control, every signal and the exit status are the command's own, with
-nothing to pass on or imitate.
-"""
+"""`streamkeel run`: a private gateway for the life of one command."""
 
 import argparse
 import logging
 import os
 import secrets
-import shutil
-import signal
-import socket
-from collections.abc import Mapping
+from collections import ChainMap
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +23,10 @@ from streamkeel.daemon import logs
 from streamkeel.daemon.service import Service
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.bugs import log_bug
+from streamkeel.platforms import commands, files, streams
+from streamkeel.platforms.commands import Post
+from streamkeel.platforms.folders import USUAL_STATE
+from streamkeel.platforms.shells import variable_name
 from streamkeel.providers.additions import variables_of
 from streamkeel.routing.config import Config
 from streamkeel.server.gateway import Gateway
@@ -53,7 +49,8 @@ def main(argv: list[str]) -> int:
     if own_login.is_the_way(given, arguments.model, command, os.environ):
         given = own_login.with_own_login(given, os.environ)
     with with_example("run", argv):
-        config = _private(with_model(given, arguments.model, os.environ), key)
+        gateway = _PrivateGateway(with_model(given, arguments.model, os.environ), key)
+    config = gateway.config
     if _is_missing(command[0]):
         _say(f"{command[0]}: command not found; install it, or give its path")
         return NOT_FOUND
@@ -63,24 +60,59 @@ def main(argv: list[str]) -> int:
         models = tuple(route.match for route in config.offered.values())
         command, env = prepare(command, os.environ, keys, Doorway(url, key, models))
         log_path, log = _open_log(arguments.log)
-        _start_gateway(config, listener, log)
-    page = f"{url}/#key={key}"
-    if not arguments.quiet:
-        if not goes_by_file:
-            _say(_where_requests_go(config))
-        _say_where_to_look(log_path, page)
+        page = f"{url}/#key={key}"
+        if not arguments.quiet:
+            if not goes_by_file:
+                _say(_where_requests_go(config))
+            _say_where_to_look(log_path, page)
 
-    env["STREAMKEEL_STATUS_URL"] = page
-    if given.client_key_env:  # the key of a daemon that shares these settings
-        env.pop(given.client_key_env.strip(), None)
-    return _become(command, env)
+        env["STREAMKEEL_STATUS_URL"] = page
+        if given.client_key_env:  # the key of a daemon that shares these settings
+            env.pop(variable_name(given.client_key_env.strip()), None)
+        try:
+            return commands.run_with(gateway, listener, log, command, env)
+        except OSError as error:
+            _say(f"{command[0]}: {error.strerror}")
+            if isinstance(error, FileNotFoundError):
+                return NOT_FOUND
+            return CANNOT_EXECUTE
 
 
-def _private(chosen: Settings, key: str) -> Config:
-    private = structs.replace(
-        chosen, client_key_env=_KEY_VARIABLE, client_key_file=None
-    )
-    return Config(private, {**os.environ, _KEY_VARIABLE: key})
+class _PrivateGateway:
+    """Serves one command, under a key of its own, until that has ended."""
+
+    def __init__(self, chosen: Settings, key: str) -> None:
+        self._origin = chosen, key
+        private = structs.replace(
+            chosen, client_key_env=_KEY_VARIABLE, client_key_file=None
+        )
+        # No copy, as only os.environ ignores case on Windows.
+        self.config = Config(private, ChainMap({_KEY_VARIABLE: key}, os.environ))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), self._origin
+
+    def __call__(self, post: Post) -> None:
+        with logs.to_stderr(self.config.settings.log.format, {}, stderr=post.log):
+            try:
+                trio.run(self._serve, post)
+            except Exception as error:
+                log_bug(error, "-")
+
+    async def _serve(self, post: Post) -> None:
+        service = Service(Gateway(self.config, Upstreams(os.environ)), [post.listener])
+        logger.info(
+            "listening on %s for process %d, as process %d",
+            url_of(post.listener),
+            post.pid,
+            os.getpid(),
+        )
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(service.run)
+            while post.is_alive():
+                await trio.sleep(_WATCH_SECONDS)
+            service.stop(0)
+        logger.info("stopped, as process %d has ended", post.pid)
 
 
 def _upstream_keys(given: Settings, config: Config) -> UpstreamKeys:
@@ -110,9 +142,9 @@ def _where_requests_go(config: Config) -> str:
 
 def _is_missing(program: str) -> bool:
     """For a path, the attempt to run it gives the better reason."""
-    if "/" in program:
+    if os.path.dirname(program):
         return False
-    return shutil.which(program) is None
+    return not commands.is_on_path(program)
 
 
 def _say_where_to_look(log_path: Path, page: str) -> None:
@@ -121,20 +153,6 @@ def _say_where_to_look(log_path: Path, page: str) -> None:
     if os.isatty(2):
         message += f"; status page: {page}"
     _say(message)
-
-
-def _become(command: list[str], env: Mapping[str, str]) -> int:
-    """Returns only if the command cannot run, with the status to exit with."""
-    # Python ignores these signals, and the command would inherit that.
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, env)
-    except OSError as error:
-        _say(f"{command[0]}: {error.strerror}")
-        if isinstance(error, FileNotFoundError):
-            return NOT_FOUND
-        return CANNOT_EXECUTE
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -152,7 +170,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         "--log",
         type=Path,
         metavar="FILE",
-        help="instead of ~/.local/state/streamkeel/run.log",
+        help=f"instead of {USUAL_STATE / 'run.log'}",
     )
     parser.add_argument(
         "--quiet",
@@ -170,7 +188,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 def _say(message: str) -> None:
     with suppress(OSError):
-        os.write(2, f"streamkeel: {logs.printable(message)}\n".encode())
+        streams.write(2, f"streamkeel: {logs.printable(message)}\n".encode())
 
 
 def _open_log(given: Path | None) -> tuple[Path, int]:
@@ -178,10 +196,10 @@ def _open_log(given: Path | None) -> tuple[Path, int]:
     try:
         if given is None:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileNotFoundError):
+            with suppress(OSError):  # there is none, or on Windows a viewer holds it
                 if path.stat().st_size > ROTATE_BYTES:
                     path.replace(path.with_suffix(".log.old"))
-        return path, os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        return path, files.open_to_append(path)
     except OSError as error:
         raise SettingsError(
             f"cannot write the log {path}: {error.strerror}; name another with --log"
@@ -194,59 +212,3 @@ def _default_log() -> Path:
     if folder is None or folder.is_relative_to(settings.NO_HOME):
         raise SettingsError("there is no home folder for the log; use --log FILE")
     return folder / "run.log"
-
-
-def _start_gateway(config: Config, listener: socket.socket, log: int) -> None:
-    """As a grandchild in a new session.
-
-    So no Ctrl-C reaches it, and the command has no child to wait for.
-    """
-    command_pid = os.getpid()
-    if child := os.fork():
-        with suppress(ChildProcessError):  # our parent may have left SIGCHLD ignored
-            os.waitpid(child, 0)
-        return
-    try:
-        os.setsid()
-        if os.fork() == 0:
-            _keep_only(listener, log)
-            with logs.to_stderr(config.settings.log.format, {}):
-                try:
-                    trio.run(_serve_while_alive, command_pid, config, listener)
-                except Exception as error:
-                    log_bug(error, "-")
-    finally:
-        os._exit(0)
-
-
-def _keep_only(listener: socket.socket, log: int) -> None:
-    """The command's pipes end for their reader only when every holder has let go."""
-    os.dup2(log, 2)
-    os.closerange(0, 2)
-    os.closerange(3, listener.fileno())
-    os.closerange(listener.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-    logs.fill_standard_descriptors()
-
-
-async def _serve_while_alive(pid: int, config: Config, listener: socket.socket) -> None:
-    service = Service(Gateway(config, Upstreams(os.environ)), [listener])
-    logger.info(
-        "listening on %s for process %d, as process %d",
-        url_of(listener),
-        pid,
-        os.getpid(),
-    )
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(service.run)
-        while _is_alive(pid):
-            await trio.sleep(_WATCH_SECONDS)
-        service.stop(0)
-    logger.info("stopped, as process %d has ended", pid)
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return isinstance(error, PermissionError)  # it changed its user, as sudo does
-    return True

@@ -3,7 +3,6 @@
 import argparse
 import json
 import re
-import signal
 import sys
 from contextlib import closing, suppress
 from datetime import date, timedelta
@@ -15,6 +14,7 @@ from streamkeel.observe.ledger.books import GROUPS, Books
 from streamkeel.observe.ledger.file import LedgerError
 from streamkeel.observe.ledger.place import ledger_path
 from streamkeel.observe.ledger.prices import table_source
+from streamkeel.platforms.folders import USUAL_STATE
 
 
 def main(argv: list[str]) -> int:
@@ -32,7 +32,6 @@ def main(argv: list[str]) -> int:
         return 1
     if arguments.file and not path.exists():
         raise SettingsError(f"{path}: no such file")
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as in `usage | head`
     if arguments.json:
         print(json.dumps(report.as_json(arguments.by, spends)))
     elif spends:
@@ -70,7 +69,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--until", type=_day, default=date.max, metavar="DAY")
     parser.add_argument("--json", action="store_true", help="print all the figures")
     parser.add_argument(
-        "--file", type=Path, help="instead of ~/.local/state/streamkeel/ledger.db"
+        "--file", type=Path, help=f"instead of {USUAL_STATE / 'ledger.db'}"
     )
     arguments = parser.parse_args(argv)
     if arguments.since > arguments.until:

@@ -20,6 +20,7 @@ from streamkeel.clients.gemini_cli_settings import (
 )
 from streamkeel.config import paths
 from streamkeel.config.settings import SettingsError, home
+from streamkeel.platforms import files
 
 _LAST_COPIED = "settings.copied.json"  # the person's settings, as the last run saw them
 _SANDBOX_CACHE = ".cache"  # macOS's sandbox would not let it write through a link
@@ -49,6 +50,12 @@ def home_with_login(own: Path, settings: SettingsFile, login: str) -> Path:
         # The CLI reads a `~` in any path as the stand-in.
         _mirror(own, stand_in, set(os.listdir(own)) - {FOLDER, _SANDBOX_CACHE})
         _copy_settings(settings, stand_in / FOLDER, login)
+    except files.LinksNotAllowed:
+        raise SettingsError(
+            "Gemini CLI's saved login would keep it from this gateway, and Windows "
+            f'allows no links for a second one. Set {".".join(LOGIN)} to "{login}" in '
+            f"{settings.path}, or turn Developer Mode on"
+        ) from None
     except OSError as error:
         problem = f"cannot set Gemini CLI up in {stand_in}"
         raise SettingsError(f"{problem}: {error.strerror}: {error.filename}") from None
@@ -81,7 +88,7 @@ def _link(link: Path, target: Path) -> None:
             link.rename(link.with_name(f"{link.name}.{os.getpid()}.old"))
         elif link.exists():
             link.replace(link.with_name(f"{link.name}.old"))
-        link.symlink_to(target)
+        files.link(link, target)
 
 
 def _copy_settings(own: SettingsFile, folder: Path, login: str) -> None:

@@ -6,7 +6,6 @@ other login it goes straight to Google.
 """
 
 import re
-import sys
 from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
@@ -15,6 +14,8 @@ from streamkeel.clients.gemini_cli_home import home_with_login, own_home
 from streamkeel.clients.gemini_cli_settings import FOLDER, LOGIN, SETTINGS, SettingsFile
 from streamkeel.clients.launch import Doorway, Launch
 from streamkeel.config.settings import SettingsError
+from streamkeel.platforms import HAS_SEATBELT
+from streamkeel.platforms.folders import managed_folder
 
 _API_KEY, _VERTEX = "gemini-api-key", "vertex-ai"
 _KEY_VARIABLES = {_API_KEY: "GEMINI_API_KEY", _VERTEX: "GOOGLE_API_KEY"}
@@ -52,10 +53,8 @@ def prepare(launch: Launch, position: int, doorway: Doorway) -> Launch:
 
 
 def _system_files(env: Mapping[str, str]) -> tuple[SettingsFile, SettingsFile]:
-    folder = "/etc/gemini-cli"
-    if sys.platform == "darwin":
-        folder = "/Library/Application Support/GeminiCli"
-    system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or f"{folder}/{SETTINGS}")
+    folder = managed_folder("gemini-cli", on_macos="GeminiCli")
+    system = Path(env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or folder / SETTINGS)
     defaults = env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH")
     beside = system.with_name("system-defaults.json")
     return SettingsFile(system), SettingsFile(Path(defaults or beside))
@@ -90,7 +89,7 @@ def _refuse_sandbox(
 ) -> None:
     source, sandbox = _sandbox(arguments, env, files)
     sandbox = str(sandbox).strip().lower()
-    is_seatbelt = sys.platform == "darwin" and sandbox in ("1", "true", "sandbox-exec")
+    is_seatbelt = HAS_SEATBELT and sandbox in ("1", "true", "sandbox-exec")
     if sandbox in _OFF or is_seatbelt or env.get("SANDBOX"):
         return  # it runs on this machine's network
     raise SettingsError(

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from streamkeel.platforms.shells import variable_name
+
 _SHORTEST_SECRET = 12  # a stand-in such as "none" may be any variable's value
 
 
@@ -31,10 +33,11 @@ class Launch(NamedTuple):
 
 def without_keys(env: Mapping[str, str], keys: UpstreamKeys) -> dict[str, str]:
     secrets = {value for value in keys.values if len(value) >= _SHORTEST_SECRET}
+    variables = set(map(variable_name, keys.variables))
     return {
         name: value
         for name, value in env.items()
-        if name not in keys.variables and value.strip() not in secrets
+        if name not in variables and value.strip() not in secrets
     }
 
 

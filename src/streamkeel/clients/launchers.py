@@ -1,7 +1,6 @@
 """Setting a command up for a private gateway, whichever agent it is."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from streamkeel.clients import (
     claude_code_launch,
@@ -16,6 +15,7 @@ from streamkeel.clients.launch import (
     without_keys,
     without_proxy,
 )
+from streamkeel.platforms.shells import program_name
 
 _PREPARERS = {
     **dict.fromkeys(codex_launch.PROGRAMS, codex_launch.prepare),
@@ -53,7 +53,7 @@ def for_other_agent(launch: Launch, doorway: Doorway) -> Launch:
 def _agent_in(command: list[str]) -> tuple[int, str]:
     """It may stand behind a wrapper. What follows it are its own arguments."""
     for position, word in enumerate(command):
-        program, _, _version = Path(word).name.partition("@")  # as npx takes it
+        program, _, _version = program_name(word).partition("@")  # as npx takes it
         if program in _PREPARERS or program in claude_code_launch.PROGRAMS:
             return position, program
     return 0, ""

@@ -9,9 +9,9 @@ import msgspec
 
 from streamkeel.config.settings import home
 from streamkeel.core.failure import Json
+from streamkeel.platforms.folders import managed_folder
 
 _NAMES = ("opencode.json", "opencode.jsonc")
-_MANAGED = ("/etc/opencode", "/Library/Application Support/opencode")
 _VARIABLE = re.compile(r"\{env:([^{}]+)\}")
 # Strings come first, so that nothing inside one is taken for a comment or a comma.
 _STRING = r'("(?:[^"\\]|\\.)*+")'
@@ -48,8 +48,8 @@ def stored(env: Mapping[str, str], folder: Path) -> Json:
 def managed_files(env: Mapping[str, str]) -> list[Path]:
     """An administrator's, which win over all else."""
     elsewhere = env.get("OPENCODE_TEST_MANAGED_CONFIG_DIR")
-    folders = [elsewhere] if elsewhere else _MANAGED
-    return [Path(folder, name) for folder in folders for name in _NAMES]
+    folder = elsewhere or managed_folder("opencode")
+    return [Path(folder, name) for name in _NAMES]
 
 
 def read(path: Path, env: Mapping[str, str]) -> Json:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 import sys
 import tomllib
 from collections.abc import Mapping
@@ -19,12 +18,13 @@ from streamkeel.config.upstream import Upstream as Upstream
 from streamkeel.config.upstream import check_upstream
 from streamkeel.core.client import Purpose
 from streamkeel.core.level import Level
+from streamkeel.platforms import files, folders
 
 Seconds = Annotated[float, Meta(gt=0, le=10**7)]
 Count = Annotated[int, Meta(gt=0)]
 NO_HOME = Path("/nonexistent")
-CONFIG_HELP = "the settings file (default: ~/.config/streamkeel/config.toml)"
 _OTHERS_FILE = re.compile(r'"Providers"\s*:|^model_list:', re.MULTILINE)
+CONFIG_HELP = f"the settings file (default: {folders.USUAL_CONFIG / 'config.toml'})"
 
 
 class Route(Table, frozen=True):
@@ -152,10 +152,7 @@ class Settings(Table, frozen=True):
 
 def home(env: Mapping[str, str]) -> Path:
     """For a user who has none, such as a service's, a folder that does not exist."""
-    try:
-        return Path(env.get("HOME") or Path.home())
-    except RuntimeError:
-        return NO_HOME
+    return folders.home_folder(env) or NO_HOME
 
 
 def default_path() -> Path:
@@ -195,9 +192,7 @@ def load(path: Path | None) -> Settings:
 
 def _make_private(path: Path) -> None:
     with suppress(OSError):  # it may be another user's, or on a read-only disk
-        mode = path.stat().st_mode
-        if stat.S_ISREG(mode) and mode & (stat.S_IRGRP | stat.S_IROTH):
-            path.chmod(mode & stat.S_IRWXU)
+        if files.make_private(path):
             said = f"{path} holds a key, so it is now readable only by its owner"
             print(f"streamkeel: {said}", file=sys.stderr)
 

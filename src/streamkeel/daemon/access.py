@@ -4,11 +4,16 @@ from collections.abc import Sequence
 
 from streamkeel.config.settings import SettingsError
 from streamkeel.net.proxies import is_loopback
+from streamkeel.platforms import peers
 from streamkeel.routing.config import Config
 from streamkeel.server.owner import Owner
 
 REQUIRE_KEY_HELP = "refuse settings that have no client key, as the system unit does"
 _SET_A_KEY = "set client_key_env or client_key_file"
+
+
+class SystemNeedsKey(SettingsError):
+    """No daemon on this system goes without a client key. `run` makes its own."""
 
 
 class KeyRule:
@@ -38,4 +43,5 @@ class KeyRule:
                 )
             if obstacle := self.owner.obstacle(host):
                 risk = "any user could spend your upstream keys"
-                raise SettingsError(f"{obstacle}, so {risk}; {_SET_A_KEY}")
+                kind = SettingsError if peers.CAN_BE_KNOWN else SystemNeedsKey
+                raise kind(f"{obstacle}, so {risk}; {_SET_A_KEY}")

@@ -11,6 +11,8 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
+from streamkeel.platforms import streams
+
 MAX_WAITING_LINES = 10_000
 _BATCH_SECONDS = 0.05  # under load the thread wakes this often, not once a request
 _LAST_WRITE_SECONDS = 1
@@ -112,7 +114,7 @@ class LogHandler(logging.Handler):
     def _write(self, data: bytes) -> None:
         while data:
             try:
-                data = data[os.write(self._descriptor, data) :]
+                data = data[streams.write(self._descriptor, data) :]
             except BlockingIOError:  # a program that shares it made it non-blocking
                 select.select([], [self._descriptor], [])
 
@@ -145,8 +147,10 @@ def is_journal(env: Mapping[str, str]) -> bool:
 
 
 @contextmanager
-def to_stderr(style: str, env: Mapping[str, str]) -> Iterator[LogHandler]:
-    log = LogHandler(2, style, journal=is_journal(env))
+def to_stderr(
+    style: str, env: Mapping[str, str], *, stderr: int = 2
+) -> Iterator[LogHandler]:
+    log = LogHandler(stderr, style, journal=is_journal(env))
     logging.getLogger("streamkeel").setLevel(logging.INFO)
     logging.root.addHandler(log)
     try:

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import signal
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -40,16 +39,12 @@ def main(argv: list[str]) -> int:
     path: Path = arguments.file
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        with plain_errors():
-            if path.suffix == ".jsonl":
-                from streamkeel.lab import recording_replay
+    with plain_errors():
+        if path.suffix == ".jsonl":
+            from streamkeel.lab import recording_replay
 
-                return recording_replay.main(path, real_time=arguments.real_time)
-            return _replay_stream(path, arguments)
-    except BrokenPipeError:  # as under `| head`
-        sys.stdout = None  # or Python would try to flush it at exit
-        return 128 + signal.SIGPIPE
+            return recording_replay.main(path, real_time=arguments.real_time)
+        return _replay_stream(path, arguments)
 
 
 def _arguments(argv: list[str]) -> argparse.Namespace:

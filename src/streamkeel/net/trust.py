@@ -9,13 +9,14 @@ from functools import cache
 import httpx
 
 from streamkeel.core.failure import Cause, Failure
+from streamkeel.platforms.authorities import system_context
 
 _FILE = "SSL_CERT_FILE"
 _DIRECTORY = "SSL_CERT_DIR"
 
 
 def own_authorities(env: Mapping[str, str]) -> tuple[str, str] | None:
-    """The variable that names authorities in place of certifi's, and its path."""
+    """The variable that names authorities in place of the usual ones, and its path."""
     for variable in (_FILE, _DIRECTORY):
         # As for OpenSSL itself, the process's own environment always counts.
         if path := env.get(variable, os.environ.get(variable)):
@@ -27,7 +28,7 @@ def tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
     """Raises a lasting `Failure` if the authorities cannot be read."""
     own = own_authorities(env)
     if own is None:
-        return httpx.create_ssl_context(trust_env=False)
+        return system_context() or httpx.create_ssl_context(trust_env=False)
     variable, path = own
     try:
         if variable == _FILE:

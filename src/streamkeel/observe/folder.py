@@ -8,6 +8,8 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from streamkeel.platforms.files import create_private
+
 # Only files with such a name are counted or deleted. A ".part" is left only by a crash.
 _OURS = re.compile(
     r"\d{8}T\d{6}\.\d{3}Z"
@@ -61,7 +63,7 @@ class Folder:
 
 def _write(path: Path, data: bytes) -> None:
     part = path.with_name(path.name + ".part")
-    file = os.fdopen(os.open(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
+    file = create_private(part)
     try:
         with file:
             file.write(data)

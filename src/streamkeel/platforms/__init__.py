@@ -7,3 +7,4 @@ ask `sys.platform` itself, so that mypy can check each branch for its own system
 import sys
 
 HAS_POSIX_SIGNALS = sys.platform != "win32"
+HAS_SEATBELT = sys.platform == "darwin"  # a sandbox that shares the machine's network

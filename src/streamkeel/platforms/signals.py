@@ -16,9 +16,3 @@ else:
     STOP = (signal.SIGINT, signal.SIGTERM)
     RELOAD = (signal.SIGHUP,)
     UPGRADE = (signal.SIGUSR2,)
-
-
-def die_of_broken_pipe() -> None:
-    """From now on, as in `streamkeel usage | head`."""
-    if sys.platform != "win32":
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -19,7 +19,7 @@ from streamkeel.net.trust import own_authorities, tls_context
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _REFRESH_SECONDS = 20
-_UNTRUSTED = "CERTIFICATE_VERIFY_FAILED"
+_UNTRUSTED = "SSLCertVerificationError"
 _NO_EXTRA = "Vertex needs the `vertex` extra: pip install '.[vertex]'"
 _ADVICE = "check credentials_file, or run `gcloud auth application-default login`"
 
@@ -84,6 +84,8 @@ def _log_in(file: str | None, env: Mapping[str, str]) -> tuple[Any, str | None]:
         import google.auth
         from google.auth import exceptions
         from google.auth.transport.requests import Request
+
+        from streamkeel.net.login_session import login_session
     except ImportError:
         raise Failure(Cause.AUTH, _NO_EXTRA) from None
 
@@ -95,6 +97,7 @@ def _log_in(file: str | None, env: Mapping[str, str]) -> tuple[Any, str | None]:
             send: Any = super().__call__
             return send(url, *args, **options)
 
+    request = OurRequest(login_session(env))
     auth: Any = google.auth
     problem = "are missing or incomplete"
     try:
@@ -104,7 +107,7 @@ def _log_in(file: str | None, env: Mapping[str, str]) -> tuple[Any, str | None]:
             load = auth.default
         credentials, project = load(scopes=_SCOPES)
         problem = "were refused"
-        credentials.refresh(partial(OurRequest(), timeout=_REFRESH_SECONDS))
+        credentials.refresh(partial(request, timeout=_REFRESH_SECONDS))
     except (exceptions.GoogleAuthError, ValueError, TypeError, AttributeError) as error:
         raise _failure_of(error, problem) from None
     return credentials, project

@@ -1,18 +1,13 @@
 """Without a client key, a gateway answers only the user who runs it."""
 
-import os
 import socket
-import sys
-from pathlib import Path
 
 from streamkeel.core.failure import HttpError
 from streamkeel.net.connection import Connection
+from streamkeel.platforms import peers
 from streamkeel.server.listen import family_of
-from streamkeel.server.peers import Peers
 
 _PROXY_HEADERS = (b"forwarded", b"x-forwarded-", b"x-real-ip")
-_EVERY_UID = ["0", "0", "4294967295"]  # the uid_map outside any user namespace
-_USUAL_OVERFLOW_UID = 65534
 
 
 class Owner:
@@ -23,7 +18,7 @@ class Owner:
     """
 
     def __init__(self) -> None:
-        self._peers = Peers()
+        self._peers = peers.Peers()
 
     def check(self, client: Connection) -> None:
         """Raises a 403 that says what to do."""
@@ -33,14 +28,14 @@ class Owner:
         uid = self._peers.uid_of(client.wire.socket)
         if uid is None:
             raise _refusal("the system cannot tell who is calling")
-        if uid != os.geteuid():
+        if not peers.is_ours(uid):
             raise _refusal(f"this call is from another (uid {uid})")
 
     def obstacle(self, host: str | None) -> str | None:
         """What keeps us from knowing callers on `host`, or else on a Unix socket."""
-        if sys.platform != "linux":
+        if not peers.CAN_BE_KNOWN:
             return "this system cannot tell which user is calling"
-        if _strangers_have_our_uid():
+        if peers.strangers_have_our_uid():
             return "in this user namespace, all other users look like this one"
         if host is not None and not self._knows_own_call(host):
             return (
@@ -60,7 +55,7 @@ class Owner:
                 caller.settimeout(1)
                 caller.connect(listener.getsockname())
                 with listener.accept()[0] as call:
-                    return self._peers.uid_of(call) == os.geteuid()
+                    return peers.is_ours(self._peers.uid_of(call))
         except OSError:
             return False
 
@@ -72,17 +67,3 @@ def _refusal(reason: str) -> HttpError:
         f"runs it, and {reason}; set client_key_env or client_key_file in its "
         "settings, and send that key",
     )
-
-
-def _strangers_have_our_uid() -> bool:
-    """The kernel reports each user whom our namespace does not map under one uid."""
-    try:
-        overflow_uid = int(Path("/proc/sys/kernel/overflowuid").read_text())
-    except OSError:
-        overflow_uid = _USUAL_OVERFLOW_UID
-    if os.geteuid() != overflow_uid:
-        return False
-    try:
-        return Path("/proc/self/uid_map").read_text().split() != _EVERY_UID
-    except OSError:
-        return True

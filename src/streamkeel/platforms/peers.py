@@ -1,9 +1,20 @@
-"""Which user is at the other end of a local connection, as Linux knows it."""
+"""Which user is at the other end of a local connection, as Linux knows it.
 
+On any other system no caller is known, and none is taken for our own user.
+"""
+
+import os
 import socket
 import struct
 import sys
 from contextlib import suppress
+from pathlib import Path
+
+from streamkeel.platforms.sockets import is_tcp
+
+CAN_BE_KNOWN = sys.platform == "linux"
+_EVERY_UID = ["0", "0", "4294967295"]  # the uid_map outside any user namespace
+_USUAL_OVERFLOW_UID = 65534
 
 # See sock_diag(7).
 _NETLINK_SOCK_DIAG = 4
@@ -34,7 +45,7 @@ class Peers:
     def uid_of(self, connection: socket.socket) -> int | None:
         """None if the peer has closed, is not local, or the system will not say."""
         try:
-            if connection.family in (socket.AF_INET, socket.AF_INET6):
+            if is_tcp(connection):
                 return self._tcp_uid(connection)
             return _unix_uid(connection)
         except OSError:
@@ -90,6 +101,27 @@ class Peers:
         if kind != _SOCK_DIAG_BY_FAMILY:  # an error: there is no such socket
             return None
         return message[_HEADER.size :]
+
+
+def is_ours(uid: int | None) -> bool:
+    if sys.platform == "linux":
+        return uid == os.geteuid()
+    else:
+        return False
+
+
+def strangers_have_our_uid() -> bool:
+    """The kernel reports each user whom our namespace does not map under one uid."""
+    try:
+        overflow_uid = int(Path("/proc/sys/kernel/overflowuid").read_text())
+    except OSError:
+        overflow_uid = _USUAL_OVERFLOW_UID
+    if not is_ours(overflow_uid):
+        return False
+    try:
+        return Path("/proc/self/uid_map").read_text().split() != _EVERY_UID
+    except OSError:
+        return True
 
 
 def _open_sock_diag() -> socket.socket | None:
