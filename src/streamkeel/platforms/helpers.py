@@ -3,22 +3,17 @@
 import os
 import subprocess
 import sys
-from typing import TypedDict
+from typing import Any
 
 # Without SYSTEMROOT, Windows gives a process no random numbers and no sockets.
 _PASSED_ON = ("PYTHON", "HOME", "LD_LIBRARY_PATH", "SYSTEMROOT", "USERPROFILE")
 
 
-class HelperOptions(TypedDict):
-    env: dict[str, str]
-    creationflags: int
-
-
-def helper_options() -> HelperOptions:
+def helper_options() -> dict[str, Any]:
     """For `subprocess`. On Windows, the agent's Ctrl-C must not reach it."""
     env = {name: os.environ[name] for name in os.environ if name.startswith(_PASSED_ON)}
-    flags = 0
+    options: dict[str, Any] = {"env": env}
     if sys.platform == "win32":
-        flags = subprocess.CREATE_NEW_PROCESS_GROUP
+        options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
         env["PATH"] = os.environ.get("PATH", "")  # where conda's Python finds its DLLs
-    return {"env": env, "creationflags": flags}
+    return options
