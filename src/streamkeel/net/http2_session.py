@@ -13,6 +13,7 @@ from h2.settings import SettingCodes, Settings
 from hyperframe.frame import Frame, GoAwayFrame, SettingsFrame
 
 from streamkeel.core.failure import Headers
+from streamkeel.net.http2_frames import DataTally, WholeFrames
 from streamkeel.net.transport import NotProcessed
 
 WINDOW_BYTES = 2**20  # how far a server may run ahead of our reading
@@ -95,6 +96,8 @@ class Http2Session:
     def __init__(self) -> None:
         self.stream = Http2Stream(0, b"")
         self.lessons: set[Lesson] = set()
+        self._frames = WholeFrames()
+        self._tally: DataTally | None = None  # once the response's head has come
         self._first_bytes = b""
         self._is_ending = False
         self._owes_first_pong = False
@@ -131,6 +134,7 @@ class Http2Session:
         assert isinstance(request.stream, httpx.ByteStream)
         number = self._h2.get_next_available_stream_id()
         self.stream = stream = Http2Stream(number, b"".join(request.stream))
+        self._tally = None
         try:
             self._h2.send_headers(number, _fields(request), not stream.unsent)
         except h2.exceptions.ProtocolError:
@@ -178,14 +182,29 @@ class Http2Session:
     def receive(self, data: bytes) -> None:
         if not self.was_greeted:
             self._check_greeting(data)
+        for frame in self._frames.split(data):
+            tally = None if self.stream.is_over else self._tally
+            if tally and (payload := tally.take(frame)):
+                self.stream.pieces.append(payload)
+            else:
+                self._catch_up()
+                for event in self._events_of(frame):
+                    self._on_event(event)
+
+    def _catch_up(self) -> None:
+        if self._tally and (stand_in := self._tally.stand_in()):
+            for event in self._events_of(stand_in):
+                if isinstance(event, h2.events.DataReceived):
+                    self._acknowledge(event)
+
+    def _events_of(self, frame: bytes) -> list[h2.events.Event]:
         try:
-            events = self._h2.receive_data(data)
+            return self._h2.receive_data(frame)
         except h2.exceptions.InvalidBodyLengthError:
-            return self.lose(httpx.RemoteProtocolError("the response was cut short"))
+            self.lose(httpx.RemoteProtocolError("the response was cut short"))
         except h2.exceptions.ProtocolError:
-            return self._give_up_http2()
-        for event in events:
-            self._on_event(event)
+            self._give_up_http2()
+        return []
 
     def _check_greeting(self, data: bytes) -> None:
         """h2 would take the text of an HTTP/1.1 response for a long frame, and wait."""
@@ -226,11 +245,15 @@ class Http2Session:
         stream.status = int(status)
         stream.headers = [pair for pair in fields if not pair[0].startswith(b":")]
         stream.arrived = stream.sent
+        self._tally = DataTally(stream.number)
 
     def _on_data(self, event: h2.events.DataReceived) -> None:
         if event.data:
             self.stream.pieces.append(event.data)
-        # At once, since the socket is read only when the last pieces have been taken.
+        self._acknowledge(event)
+
+    def _acknowledge(self, event: h2.events.DataReceived) -> None:
+        """At once: the socket is read only when the last pieces have been taken."""
         size = event.flow_controlled_length
         self._h2.acknowledge_received_data(size, event.stream_id)
 
