@@ -1,7 +1,7 @@
 """How many attempts a request gets, on which target, and after what wait."""
 
 import random
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Protocol
 
@@ -47,8 +47,8 @@ class Schedule:
         self.target = targets[0]
         self.standing = standing
         self.keys = KeyWalk(conversation)
-        self._untried = deque(targets[1:])
-        self._set_aside: deque[Target] = deque()  # tried, and worth another try
+        self._untried = list(targets[1:])
+        self._set_aside: list[Target] = []  # tried, and worth another try
         self._limit = limit
         self._left = 0 if one_try else limit
         self._seed = seed  # of the jitter, so that a replay keeps the same time
@@ -136,7 +136,7 @@ class Schedule:
         if not waiting:
             return None
         self._not_before[self.target.name] = now + (failure.delay or 0)
-        left_behind, self.target = self.target, waiting.popleft()
+        left_behind, self.target = self.target, waiting.pop(0)
         if not given_up:
             self._set_aside.append(left_behind)
         self._tries = 0

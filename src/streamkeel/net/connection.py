@@ -35,8 +35,8 @@ class Connection:
     """
 
     __slots__ = (
-        *("_http", "_unsent_head", "headers", "method", "path", "query"),
-        *("raw_head", "responded", "wire"),
+        *("_http", "_sent_more", "_unsent_head", "headers", "method", "path"),
+        *("query", "raw_head", "responded", "wire"),
     )
 
     def __init__(self, sock: socket.socket) -> None:
@@ -47,6 +47,7 @@ class Connection:
         self.responded = False
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         self._unsent_head = b""  # it goes out with the body's first piece
+        self._sent_more = False  # after its request
 
     @property
     def is_secure(self) -> bool:
@@ -145,7 +146,7 @@ class Connection:
             return
         with suppress(OSError, trio.ClosedResourceError):
             while await self.wire.receive():
-                pass
+                self._sent_more = True
 
     def abort(self) -> None:
         self.wire.close()
@@ -155,12 +156,24 @@ class Connection:
         try:
             with suppress(OSError, trio.TooSlowError):
                 await self._deliver_the_rest()
-                if self.responded:
+                if self.responded and self._may_send_more():
                     self.wire.end_output()
                     with trio.move_on_after(CLOSE_SECONDS):
                         await self.wait_for_hangup()
         finally:
             self.wire.close()
+
+    def _may_send_more(self) -> bool:
+        """Only then do we wait for the client to close first, as nginx does.
+
+        Waiting for every client costs a tenth of a small request's work.
+        """
+        if self.is_secure:  # TLS has an ending of its own
+            return True
+        if self._http.their_state not in (h11.DONE, h11.MUST_CLOSE):
+            return True
+        surplus, _ = self._http.trailing_data
+        return bool(surplus) or self._sent_more or not self.wire.is_quiet()
 
     async def _deliver_the_rest(self) -> None:
         try:

@@ -1,7 +1,7 @@
 """An upstream's response, as the rest of the gateway may see it."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import httpx
 import trio
@@ -88,7 +88,8 @@ class Response:
         if self._ended:
             return b""
         body = bytearray()
-        with trio.move_on_after(seconds), suppress(httpx.TransportError, Failure):
+        limit = nullcontext() if self.has_arrived() else trio.move_on_after(seconds)
+        with limit, suppress(httpx.TransportError, Failure):
             while len(body) < MAX_ERROR_BYTES:
                 data = await anext(self.chunks, None)
                 if data is None:

@@ -15,6 +15,7 @@ from trio.lowlevel import notify_closing, wait_readable, wait_writable
 
 from streamkeel.core.failure import Headers
 from streamkeel.net.nested_tls import NestedTls
+from streamkeel.platforms import sockets
 
 READ_SIZE = 65_536
 _NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -77,10 +78,7 @@ class Wire:
 
     def expect_acknowledgements(self, seconds: int) -> None:
         """Where the system can, it then gives up a link that takes none of our data."""
-        if hasattr(socket, "TCP_USER_TIMEOUT"):
-            with suppress(OSError):
-                option = socket.TCP_USER_TIMEOUT
-                self.socket.setsockopt(socket.IPPROTO_TCP, option, seconds * 1000)
+        sockets.expect_acknowledgements(self.socket, seconds)
 
     def end_output(self) -> None:
         """The peer reads the end of the stream. What it still sends is unreadable."""
