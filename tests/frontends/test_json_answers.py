@@ -83,3 +83,10 @@ async def test_a_client_that_knows_no_phases_gets_only_the_json(autojump_clock):
     async with gateway("responses", Play(with_commentary())) as rig:
         seen = await rig.send(body, path="/v1/chat/completions")
     assert CHAT_CALLER.gist(seen).text == DOCUMENT
+
+
+async def test_a_message_can_come_back_whatever_role_it_was_given(autojump_clock):
+    whole = [frame.replace(b'"assistant"', b"null") for frame in with_commentary()]
+    async with gateway("responses", Play(whole)) as rig:
+        seen = await ask(rig, AS_JSON)
+    assert [item["role"] for item in output(seen, "message")] == ["assistant"] * 2

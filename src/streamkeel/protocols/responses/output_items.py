@@ -57,8 +57,8 @@ def whole_message(opening: Json, theirs: Json, part: Json) -> Json:
     match theirs.get("content"):
         case [{"type": "output_text", "text": text} as same] if text == part["text"]:
             part = {**part, **same}
-    ours = {"id": opening["id"], "type": "message", "status": "completed"}
-    return {**opening, **theirs, **ours, "content": [part]}
+    ours = {"id": opening["id"], "type": "message", "role": "assistant"}
+    return {**opening, **theirs, **ours, "status": "completed", "content": [part]}
 
 
 def whole_reasoning(opening: Json, theirs: Json, text: str, signature: str) -> Json:

@@ -118,7 +118,7 @@ class PreambleOutput(OutputItem):
 
     def end(self, item: Json) -> list[Event]:
         part = text_part(text_of(item) or "".join(self._pieces), [])
-        return super().end({**item, "content": [part]})
+        return super().end({**item, "role": "assistant", "content": [part]})
 
 
 class ReasoningOutput(OutputItem):
