@@ -359,6 +359,7 @@ def test_a_relayed_reply_whose_link_is_cut_after_an_upgrade_is_recovered(tmp_pat
         upgrade(ends.far)
         upgraded.set()
         assert open_.ended() == {answer}
+        ends.far.wait_for_log("no more replies")  # long before the grace is over
     assert len(up.requests) == 2
 
 

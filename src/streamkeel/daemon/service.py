@@ -9,6 +9,7 @@ import trio
 
 from streamkeel.daemon import memory
 from streamkeel.daemon.pinned import pin_own_modules
+from streamkeel.daemon.rounds import Rounds
 from streamkeel.observe.ledger.place import ledger_path
 from streamkeel.platforms.resources import raise_file_limit
 from streamkeel.server.gateway import Gateway
@@ -55,12 +56,15 @@ class Service:
         raise_file_limit()
         memory.collect_less_often()
         memory.reuse_large_blocks()
+        rounds = Rounds(lambda: self._gateway.open_requests)
+        trio.lowlevel.add_instrument(rounds)
         async with trio.open_nursery() as bookkeeping:
             self._start_ledger(bookkeeping)
             pin_own_modules()
             await when_ready()
             await self._serve()
             bookkeeping.cancel_scope.cancel()  # only now has every attempt ended
+        trio.lowlevel.remove_instrument(rounds)  # a master lets the gateway go
 
     def _start_ledger(self, nursery: trio.Nursery) -> None:
         """Also while the settings turn it off, since a reload may turn it on."""
@@ -92,6 +96,7 @@ class Service:
                 accepting.cancel_scope.cancel()
             self._close_listeners(handlers)
             self._gateway.page.close()
+            self._gateway.far_end.replies.stop_holding()  # nobody can reattach now
             with self._drain:
                 await self._wait_for_requests(handlers)
             if self._gateway.open_requests:
