@@ -35,9 +35,10 @@ async def test_an_unknown_deltas_field_is_not_taken_for_a_calls_input(autojump_c
     body = b"".join(
         [*opening, f"data: {json.dumps(odd)}\n\n".encode(), stop, delta, end]
     )
-    result = await Replay("anthropic", body).judge(Play([body]), stream=False)
-    assert result.violations == []
-    assert result.seen.text == "One."
+    for stream in (False, True):
+        result = await Replay("anthropic", body).judge(Play([body]), stream=stream)
+        assert result.violations == []
+        assert result.seen.text == "One."
 
 
 async def test_the_checker_bears_a_null_field_in_a_block(autojump_clock):

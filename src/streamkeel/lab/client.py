@@ -112,6 +112,8 @@ def _gather(message: Json, event: Json) -> None:
 
 def _apply(block: Json, delta: Json) -> None:
     for name, value in delta.items():
+        if name == "partial_json" and delta.get("type") != "input_json_delta":
+            continue  # as the SDKs, which know a delta by its type
         if name in ("text", "thinking", "partial_json"):
             block[name] = block.get(name, "") + value
         elif name == "citation":
