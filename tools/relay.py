@@ -2,7 +2,7 @@
 
 python -m tools.relay [faults] [memory]
 
-It takes about three minutes. A row that misses its limit gives exit status 1.
+It takes about four minutes. A row that misses its limit gives exit status 1.
 """
 
 import itertools
@@ -28,6 +28,7 @@ STREAMS = 2000
 OPENED_AT_ONCE = 20
 GRACE = 20
 LIMIT_MB = 64
+SETTLING = 110  # idle connections close after 75 s, and pages go back every 30 s
 
 
 def says(words, every):
@@ -150,7 +151,7 @@ def memory():
         before = far.resident_kb() / 1024
         with near_end("a") as a, near_end("b") as b, near_end("c") as c:
             seconds = trio.run(run, [a, b, c])
-        time.sleep(GRACE + 40)  # the daemon gives pages back every 30 s
+        time.sleep(SETTLING)
         held, after = held_mb(far), far.resident_kb() / 1024
         peak = far.peak_kb() / 1024
     whole, asked = sum(map(talker.said, living)), len(provider.requests)

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import weakref
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 import trio
@@ -204,6 +206,16 @@ async def test_held_replies_stay_within_the_limit_and_then_go(autojump_clock):
             nursery.cancel_scope.cancel()
     assert 2**19 < max(sizes) <= 2**20
     assert (sizes[-1], len(pair.far.far_end.replies)) == (0, 0)
+
+
+async def test_a_forgotten_reply_is_freed_without_a_collection(autojump_clock):
+    async with open_pair("gemini", says("Hello.")) as pair:
+        await ask_far(pair, "POST", body=ENVELOPE)
+        await trio.sleep(1)
+        find = partial(pair.far.far_end.replies.find, PATH.rpartition("/")[2])
+        held = weakref.ref(find())
+        await trio.sleep(120)
+        assert find() is None and held() is None
 
 
 async def test_delivered_replies_make_room_for_new_ones(autojump_clock):

@@ -1,6 +1,7 @@
 """The replies that this gateway holds for near ends, and the memory that they take."""
 
 from collections import OrderedDict
+from functools import partial
 
 import trio
 
@@ -30,7 +31,7 @@ class HeldReply:
         self.tag = tag
         self.grace = settings.relay.grace
         self.share = share
-        self.log = ReplyLog(self.grace, self._has_room)
+        self.log = ReplyLog(self.grace, partial(_has_room, share))
         self.upload: bytearray | None = bytearray()  # until the work begins
         self.is_withdrawn = False
         self.forget_at = self.log.expires  # if it was withdrawn
@@ -64,12 +65,14 @@ class HeldReply:
         self.log.abort()
         self.share.resize(min(self.share.bytes, _BYTES_OF_A_REPLY))
 
-    def _has_room(self, size: int) -> bool:
-        try:
-            self.share.grow(size)
-        except HttpError:
-            return False
-        return True
+
+def _has_room(share: Share, size: int) -> bool:
+    """No method, since a cycle would outlast the reply in a gateway that is idle."""
+    try:
+        share.grow(size)
+    except HttpError:
+        return False
+    return True
 
 
 class HeldReplies:
