@@ -147,12 +147,13 @@ def test_the_old_process_imports_nothing_of_a_new_release(installed, up):
     with serve_installed(installed, settings_for(up.url)) as gateway:
         prepend(installed / "observe" / "metrics.py", "raise ImportError")
         (installed / "observe" / "recorder.py").unlink()
+        shutil.rmtree(installed / "observe" / "static")
         recording = '[recording]\ndirectory = "tapes"\nkeep = "all"'
         gateway.config.write_text(settings_for(up.url, more=recording))
         gateway.process.send_signal(signal.SIGHUP)
         gateway.wait_for_log("reloaded")
         assert gateway.send(question()).text == "Hello."
-        assert gateway.get("/metrics").status == 200
+        assert gateway.get("/metrics").status == gateway.get("/").status == 200
         wait_for(lambda: list((gateway.home / "tapes").glob("*.jsonl")))
 
 
@@ -212,6 +213,17 @@ def test_a_stop_reaches_every_process_once(tmp_path, up, held, kill, presses, te
             assert old.ended() == new.ended() == {text}
         assert gateway.process.wait(PATIENCE) == 0
         assert not is_running(worker)
+
+
+def test_a_stop_that_comes_with_an_upgrade_spoils_no_reply(tmp_path, up, held):
+    with serve(tmp_path, settings_for(up.url)) as gateway, streams(gateway.url) as old:
+        upgrade(gateway)
+        for number in (signal.SIGSTOP, signal.SIGUSR2, signal.SIGTERM, signal.SIGCONT):
+            gateway.process.send_signal(number)
+        wait_for(lambda: is_refused(gateway.url))
+        held.release()
+        assert old.ended() == {WHOLE}
+        assert gateway.process.wait(PATIENCE) == 0
 
 
 @pytest.mark.parametrize(

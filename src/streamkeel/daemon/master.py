@@ -64,6 +64,7 @@ class Master:
             with self._upgrading:
                 while True:
                     await self._wanted.wait()
+                    await trio.lowlevel.checkpoint_if_cancelled()  # a stop comes first
                     self._wanted = trio.Event()
                     await self._try_upgrade(followers)
 

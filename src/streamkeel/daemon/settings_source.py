@@ -1,6 +1,7 @@
 """Where a daemon's settings come from: at its start, a reload and an upgrade."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from streamkeel.config import settings
@@ -26,6 +27,7 @@ class SettingsSource:
 
     def file_to_read_again(self) -> Path | None:
         path = self._path = settings.file_in_use(self._path)
-        if path and path.is_fifo():  # a second read would block, or find it empty
-            raise SettingsError(f"{path} is a pipe, which cannot be read again")
+        with suppress(OSError):  # reading it will say what is wrong
+            if path and path.is_fifo():  # a second read would block, or find it empty
+                raise SettingsError(f"{path} is a pipe, which cannot be read again")
         return path

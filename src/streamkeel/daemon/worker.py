@@ -118,5 +118,5 @@ def _own_command() -> list[str]:
     """A script is run as such, since a link to it may now lead to another venv."""
     is_script = sys.modules["__main__"].__spec__ is None
     if is_script and os.access(sys.argv[0], os.X_OK):
-        return [os.path.abspath(sys.argv[0]), *sys.argv[1:]]
+        return [os.path.join(os.curdir, sys.argv[0]), *sys.argv[1:]]  # not by PATH
     return [sys.executable, *sys.orig_argv[1:]]

@@ -23,6 +23,8 @@ FILES = {
     for path in _STATIC.iterdir()
     if path.suffix in _CONTENT_TYPES
 }
+# Read now, since pip may replace them under a running gateway.
+_CONTENTS = {name: path.read_bytes() for name, path in FILES.items()}
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     b"connect-src 'self'; base-uri 'none'; form-action 'none'; "
@@ -51,8 +53,8 @@ class Page:
         self._is_closed = True
 
     async def file(self, client: Connection, config: Config) -> None:
-        path = FILES[client.path]
-        client.respond(200, path.read_bytes(), _HEADERS, _CONTENT_TYPES[path.suffix])
+        content_type = _CONTENT_TYPES[FILES[client.path].suffix]
+        client.respond(200, _CONTENTS[client.path], _HEADERS, content_type)
 
     async def events(self, client: Connection, config: Config) -> None:
         """A plain GET has one snapshot.
