@@ -19,7 +19,8 @@ def main() -> int:
         "--stall",
         type=_positive,
         metavar="SECONDS",
-        help="reset stalls early, for a short run",
+        default=10,
+        help="until a stall is reset. Beyond 300, `timeouts.idle` ends it",
     )
     checks.add_parser("mixed", help=mixed.__doc__).add_argument(
         "--count", type=_positive, default=100_000
@@ -30,7 +31,7 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)
     hard = raise_descriptor_limit()
     if given.check == "streams":
-        if hard < (needed := 2 * given.count + 100):
+        if hard < (needed := 2 * given.count + 200):
             parser.error(
                 f"this needs {needed} file descriptors, and `ulimit -Hn` is {hard}"
             )

@@ -2,31 +2,41 @@
 
 import random
 import re
+from dataclasses import replace
 from typing import Literal, Self
 
 import msgspec
 
 from streamkeel.core import marks
-from streamkeel.lab import contract
-from streamkeel.lab.client import Seen, question, request_bytes
+from streamkeel.lab.callers.base import Gist, Question
+from streamkeel.lab.callers.known import CALLERS
+from streamkeel.lab.client import Seen, request_bytes
 from streamkeel.lab.faults import Fault
+from streamkeel.lab.rig import MODELS
 
-ROUTES = ("gemini", "anthropic", "openai")
-TLS_ROUTE = "tls"
+DIALECTS = tuple(MODELS)
+# From the gateway to the provider, each with its share of the requests.
+WAYS = {"tls": 1, "http2": 2, "relay": 1, "plain": 6}
 MOST_ATTEMPTS = 20  # far more than recovery makes of any case
 _IN_PROMPT = re.compile(rb"case:([0-9a-f]+)")
+_MARK = re.compile(r"\[streamkeel: [^\]\n]+\]")
+_NOTICE = re.compile(r"\[streamkeel: [^\]\n]+; this reply is incomplete\]\s*\Z")
 
 
-def _without_notice(seen: Seen) -> str:
-    """Block by block, since the notice that follows a call has a block of its own."""
-    texts = [block["text"] for block in seen.blocks if block["type"] == "text"]
-    return "".join(map(marks.without_notice, texts))
+def violations(protocol: str, seen: Seen) -> list[str]:
+    """All but those of timing, which on a real clock has limits of its own."""
+    if not seen.status:
+        return ["the connection ended with no HTTP response"]
+    untimed = replace(seen, head_time=0, chunks=[(0, seen.body)], end_time=0)
+    return CALLERS[protocol].violations(untimed)
 
 
 class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     number: int
-    route: str
     words: int
+    protocol: str = "anthropic"  # the client's
+    dialect: str = "gemini"
+    way: str = "plain"
     seed: int = 0
     gap: float = 0  # seconds before each event
     padding: int = 0  # characters added to each word
@@ -42,8 +52,13 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     @classmethod
     def drawn(cls, number: int, seed: int, *, hit: bool, **fields) -> Self:
         chance = random.Random(f"{seed} {number}")
-        drawn = {"route": chance.choice(ROUTES), "thinks": chance.random() < 0.3}
-        drawn["calls"] = chance.random() < 0.3
+        drawn = {
+            "protocol": chance.choice(list(CALLERS)),
+            "dialect": chance.choice(DIALECTS),
+            "way": chance.choices(list(WAYS), list(WAYS.values()))[0],
+            "thinks": chance.random() < 0.3,
+            "calls": chance.random() < 0.3,
+        }
         if hit:
             # Each stall may cost `timeouts.idle`, so only the first attempt has one.
             second = chance.choice([each for each in Fault if each is not Fault.STALL])
@@ -62,18 +77,15 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
             return None
         return msgspec.json.decode(bytes.fromhex(found[1].decode()), type=cls)
 
-    def request(self, path: str = "/v1/messages") -> bytes:
-        prompt = [
-            {"role": "user", "content": f"case:{msgspec.json.encode(self).hex()}"}
-        ]
-        tools = [{"name": "save", "input_schema": {"type": "object"}}]
-        fields = {
-            "messages": prompt,
-            "tools": tools,
-            "stream": self.stream,
-            "max_tokens": 10**7,
-        }
-        return request_bytes(question(model=self.route, **fields), path=path)
+    def request(self, path: str = "") -> bytes:
+        question = Question(
+            text=f"case:{msgspec.json.encode(self).hex()}",
+            model=f"{self.way}-{self.dialect}",
+            stream=self.stream,
+            tools={"save": {"type": "object"}},
+        )
+        posted = CALLERS[self.protocol].ask(question)
+        return request_bytes(posted.body, posted.headers, path=path or posted.path)
 
     def answer(self, attempt: int) -> str:
         """Each word names its stream and its place, so that any mix-up shows."""
@@ -98,44 +110,47 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
             self.manner != "rewords" or len(self.faults) < 2
         )
 
-    def outcome(self, seen: Seen) -> str:
-        if seen.status != 200:
-            return f"HTTP {seen.status}"
-        text = _without_notice(seen)
-        if not self._is_whole(seen):
-            return "cut"
-        return "whole after a seam" if marks.SEAM in text else "whole"
+    def judge(self, seen: Seen, *, must_be_whole: bool) -> tuple[str, list[str]]:
+        """The outcome in a few words, and the problems."""
+        if found := violations(self.protocol, seen):
+            return "wrong", found
+        gist = CALLERS[self.protocol].gist(seen)
+        outcome = self._outcome(gist, seen.status)
+        if not self._is_own(gist):
+            return "wrong", ["it holds what this stream's model did not write"]
+        if outcome == "cut" and gist.ending != "cut":
+            return "wrong", ["part of the answer is missing, with no notice"]
+        if must_be_whole and not outcome.startswith("whole"):
+            return "wrong", [f"a reply that could be whole is not: {outcome}"]
+        return outcome, []
 
-    def problems(self, seen: Seen, *, must_be_whole: bool) -> list[str]:
-        """All but the timing."""
-        if found := contract.violations(seen, model=self.route, keepalive=None):
-            return [str(violation) for violation in found]
-        problems = []
-        if seen.status == 200:
-            if not all(map(self._is_own, seen.blocks)):
-                problems.append("a block holds what this stream's model did not write")
-            has_notice = _without_notice(seen) != seen.text
-            if not (self._is_whole(seen) or has_notice):
-                problems.append("part of the answer is missing, with no notice")
-        if must_be_whole and not self.outcome(seen).startswith("whole"):
-            problems.append(f"a reply that could be whole is not: {self.outcome(seen)}")
-        return problems
+    def _outcome(self, gist: Gist, status: int) -> str:
+        if status != 200:
+            return f"HTTP {status}"
+        # A notice after the reply's one call takes nothing from it.
+        if gist.ending == "cut" and not gist.calls:
+            return "cut"
+        if len(gist.calls) != self.calls:
+            return "cut"
+        *abandoned, text = _NOTICE.sub("", gist.text).split(marks.SEAM)
+        if marks.DOUBT in text:
+            return "marked as unverified"
+        if text.strip() not in self._wordings():
+            return "cut"
+        return "whole after a seam" if abandoned else "whole"
 
     def _wordings(self) -> list[str]:
         if self.manner == "rewords":
             return [self.answer(attempt) for attempt in range(MOST_ATTEMPTS)]
         return [self.answer(0)]
 
-    def _is_whole(self, seen: Seen) -> bool:
-        text = _without_notice(seen).rpartition(marks.SEAM)[2].lstrip()
-        calls = sum(block["type"] == "tool_use" for block in seen.blocks)
-        return text in self._wordings() and calls == self.calls
-
-    def _is_own(self, block: dict) -> bool:
-        if block["type"] == "thinking":
-            return not block["thinking"].replace(self.thought, "").strip()
-        if block["type"] == "tool_use":
-            return block["input"] == self.arguments
-        text = marks.without_notice(block["text"]).rstrip()
-        text = text.removesuffix(marks.SEAM).strip()
-        return any(text in wording for wording in self._wordings())
+    def _is_own(self, gist: Gist) -> bool:
+        if _MARK.sub("", gist.thinking).replace(self.thought, "").strip():
+            return False
+        if any(call != ("save", self.arguments) for call in gist.calls):
+            return False
+        wordings = self._wordings()
+        return all(
+            any(stretch.strip() in wording for wording in wordings)
+            for stretch in _MARK.split(gist.text)
+        )

@@ -6,10 +6,11 @@ from collections import Counter
 import trio
 
 from rig.children import Server
+from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import Seen, exchange
 
 from . import stage
-from .case import ROUTES, TLS_ROUTE, Case
+from .case import DIALECTS, WAYS, Case
 from .visitors import COUNT_PATH, PAGES, VIEW, error_problems, page
 
 # With one, a connection to the upstream opens, and whatever TLS must load does not.
@@ -25,23 +26,28 @@ def check(seed: int) -> list[str]:
         *((_first_uses, spare) for spare in SPARE),
         (_crowd, seed),
     ]:
-        with stage.gateway() as server:
+        with stage.start(seed) as staged:
+            server = staged.server
             try:
                 problems += trio.run(_then_service_resumes, part, server, *arguments)
             except* OSError as errors:
                 problems.append(f"the gateway is gone | {errors.exceptions[0]}")
-            problems += stage.logged_bugs(server)
+            problems += stage.logged_bugs(staged)
     return problems
+
+
+def _one_of_each(first_number: int) -> list[Case]:
+    """Each way, protocol and dialect once, which loads all that is loaded late."""
+    kinds = zip(CALLERS, DIALECTS, WAYS, strict=True)
+    return [Case(number, 5, *kind) for number, kind in enumerate(kinds, first_number)]
 
 
 async def _then_service_resumes(part, server: Server, *arguments: int) -> list[str]:
     with trio.move_on_after(SECONDS):
         problems = await part(server, *arguments)
-        for number, route in enumerate([*ROUTES, TLS_ROUTE], 2 * CROWD):
-            case = Case(number, route, words=5)
-            found = case.problems(
-                await stage.ask(server, case.request()), must_be_whole=True
-            )
+        for case in _one_of_each(2 * CROWD):
+            seen = await stage.ask(server, case.request())
+            _, found = case.judge(seen, must_be_whole=True)
             problems += [f"afterwards, {problem} | {case}" for problem in found]
         for path in PAGES:
             if (await stage.ask(server, page(path))).status != 200:
@@ -54,12 +60,9 @@ async def _then_service_resumes(part, server: Server, *arguments: int) -> list[s
 
 async def _first_uses(server: Server, spare: int) -> list[str]:
     """Connections are accepted, the limit closes in, and only then do they ask."""
-    cases = [
-        Case(number, route, words=5)
-        for number, route in enumerate([TLS_ROUTE, *ROUTES])
-    ]
+    cases = _one_of_each(0)
     others = {path: page(path) for path in PAGES} | {
-        COUNT_PATH: Case(9, TLS_ROUTE, 5).request(COUNT_PATH)
+        COUNT_PATH: Case(9, words=5, way="tls").request(COUNT_PATH)
     }
     await trio.sleep(0.5)  # the health check's connection ends
     used = stage.descriptors(server) + len(cases) + len(others) + 1
@@ -76,14 +79,17 @@ async def _first_uses(server: Server, spare: int) -> list[str]:
         held.append(sock.dup())  # so that the gateway gets no descriptor back yet
         seen = await exchange(sock, request)
         outcomes[name] = seen.status
-        served = [] if seen.status == 200 else error_problems(seen)
-        found = case.problems(seen, must_be_whole=False) if case else served
+        found = []
+        if case:
+            _, found = case.judge(seen, must_be_whole=False)
+        elif seen.status != 200:
+            found = error_problems(seen)
         problems.extend(f"{name}: {problem} | {spare} spare" for problem in found)
 
     held = [viewer.dup()]
     async with trio.open_nursery() as nursery:
         for case in cases:
-            nursery.start_soon(ask, case.route, case.request(), case)
+            nursery.start_soon(ask, case.way, case.request(), case)
             await trio.sleep(0.1)
         for name, request in others.items():
             nursery.start_soon(ask, name, request)
@@ -92,7 +98,7 @@ async def _first_uses(server: Server, spare: int) -> list[str]:
         sock.close()
     if outcomes["viewer"] not in (101, 503):
         problems.append(f"a viewer got no proper answer | {spare} spare")
-    if spare == 0 and outcomes[TLS_ROUTE] == 200:
+    if spare == 0 and outcomes["tls"] == 200:
         problems.append("the descriptors did not run out")
     print(f"first uses with {spare} spare: {dict(sorted(outcomes.items()))}")
     return problems
@@ -123,10 +129,10 @@ async def _crowd(server: Server, seed: int) -> list[str]:
         problems.append("the descriptors did not run out")
     outcomes: Counter[str] = Counter()
     for case, seen in replies.items():
-        found = case.problems(seen, must_be_whole=case in early and not case.faults)
+        is_spared = case in early and not case.faults
+        outcome, found = case.judge(seen, must_be_whole=is_spared)
         problems += [f"{problem} | {case}" for problem in found]
         group = "early" if case in early else "late"
-        outcome = "wrong" if found else case.outcome(seen)
         outcomes[f"{group}, {outcome}"] += 1
     print(f"{CROWD} clients on {LIMIT} descriptors: {dict(sorted(outcomes.items()))}")
     return problems

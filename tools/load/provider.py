@@ -9,6 +9,7 @@ from collections import Counter
 import trio
 
 from rig.children import provider_tls
+from rig.provider import COUNTING_PATHS
 from streamkeel.lab.faults import Fault, broken, paced
 from streamkeel.lab.frames import Call, Think, frames
 from streamkeel.lab.model import rest_of, words_of
@@ -30,8 +31,9 @@ class Model:
         self._attempts[case.number] += 1
         if case.then_status and attempt >= len(case.faults):
             return json_play(case.then_status, {"error": {"message": "down"}})
-        if "count" in request.path:
-            return json_play(200, {"input_tokens": case.number + 1})
+        if any(name in request.path for name in COUNTING_PATHS):
+            count = case.number + 1
+            return json_play(200, {"input_tokens": count, "totalTokens": count})
 
         answer = case.answer(attempt)
         if case.manner == "obeys":

@@ -10,39 +10,43 @@ import trio
 from rig.children import Server
 from streamkeel.config.settings import Timeouts
 from streamkeel.lab.client import Seen
-from streamkeel.runtime.exchange import HEAD_SECONDS
+from streamkeel.runtime.sender import HEAD_SECONDS
 
-from . import stage
+from . import probe, stage
 from .case import Case
+from .leaks import Watches
 
 WORST_GAP = 4
 RAMP_SECONDS = 20
-WORDS = 60  # one a second
+WORDS = 40  # one a second
 # A gap is measured when the client gets round to reading, so it may be off by this.
 WORST_LAG = 0.5
 
 
-def check(count: int, seed: int, stall: float | None) -> list[str]:
+def check(count: int, seed: int, stall: float) -> list[str]:
     cases = [
         Case.drawn(n, seed, hit=n % 3 == 0, words=WORDS, gap=1, stall=stall)
         for n in range(count)
     ]
-    limit = RAMP_SECONDS + (stall or Timeouts().idle) + 5 * WORDS
-    with stage.gateway() as server:
+    limit = RAMP_SECONDS + min(stall, Timeouts().idle) + 5 * WORDS
+    with stage.start(seed, probe.__name__) as staged:
+        server, watches = staged.server, Watches(staged)
+        trio.run(watches.read_fresh)
         gc.disable()  # a collection here would look like a gap there
         replies, starts, lag = trio.run(_run, server, cases, limit)
         gc.enable()
-        peak_mb = server.peak_kb() / 1024
-        print(f"gateway: {server.cpu_seconds():.0f} s of CPU, {peak_mb:.0f} MB at most")
-        print(f"it waited for a core for {_seconds_without_core(server):.1f} s")
-        problems = stage.logged_bugs(server)
+        print(
+            f"the gateway waited for a core for {_seconds_without_core(server):.1f} s"
+        )
+        print(f"reattaches to the far end: {stage.reattaches(server)}")
+        trio.run(watches.read_after)
+        problems = watches.problems() + stage.logged_bugs(staged)
 
     outcomes: Counter[str] = Counter()
     for case, seen in zip(cases, replies, strict=True):
-        found = case.problems(seen, must_be_whole=case.mendable)
+        outcome, found = case.judge(seen, must_be_whole=case.mendable)
         problems += [f"{problem} | {case}" for problem in found]
         group = "hit" if case.faults else "spared"
-        outcome = "wrong" if found else case.outcome(seen)
         outcomes[f"{group}, {outcome}"] += 1
     timed = list(zip(starts, replies, strict=True))
     edges = [

@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from rig.children import Server
-from streamkeel.lab import contract
+from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import UPGRADE, Seen, read_response, request_bytes
 from streamkeel.net.wire import Wire
 
 from . import stage
-from .case import ROUTES, TLS_ROUTE, Case
+from .case import Case, violations
 
 PAGES = ("/", "/status.js", "/metrics", "/healthz", "/events", "/v1/models")
 COUNT_PATH = "/v1/messages/count_tokens"
@@ -28,10 +28,8 @@ def page(path: str) -> bytes:
 
 
 def error_problems(seen: Seen) -> list[str]:
-    return [
-        str(violation)
-        for violation in contract.violations(seen, model="", keepalive=None)
-    ]
+    """An error at a path of no protocol, or of Anthropic's."""
+    return violations("anthropic", seen)
 
 
 class Visitor:
@@ -54,15 +52,15 @@ class Visitor:
         case = self._case(stream=stream, stall=0.5)
         seen = await stage.ask(self._server, case.request())
         # Other requests' faults cool the target, and then this one gets a single try.
-        problems = case.problems(seen, must_be_whole=not case.faults)
-        self.outcome = "wrong" if problems else case.outcome(seen)
+        self.outcome, problems = case.judge(seen, must_be_whole=not case.faults)
         return [f"{problem} | {case}" for problem in problems]
 
     async def collects(self) -> list[str]:
         return await self.streams(stream=False)
 
     async def counts(self) -> list[str]:
-        seen = await stage.ask(self._server, self._case(faults=()).request(COUNT_PATH))
+        case = self._case(hit=False, protocol="anthropic")
+        seen = await stage.ask(self._server, case.request(COUNT_PATH))
         counted = seen.status == 200 and seen.json["input_tokens"] == self._number + 1
         if counted or "x-streamkeel-estimated" in seen.headers:
             return []
@@ -158,11 +156,17 @@ class Visitor:
             and seen.complete
             and b"upgrade: websocket" not in garbage
         )
-        return error_problems(seen) if judged else []
+        if not judged:
+            return []
+        seen.closed = True  # we did not wait for that
+        # What is left of the path decides in whose words it is refused.
+        found = min((violations(protocol, seen) for protocol in CALLERS), key=len)
+        return [
+            f"{problem} | {garbage[:80]!r}: {seen.body[:200]!r}" for problem in found
+        ]
 
     def _case(self, **fields) -> Case:
-        route = self._chance.choice([*ROUTES, TLS_ROUTE])
-        drawn = {"hit": self._chance.random() < 0.2, "words": 8, "route": route}
+        drawn = {"hit": self._chance.random() < 0.2, "words": 8}
         return Case.drawn(self._number, self._seed, **drawn | fields)
 
     def _any_request(self) -> bytes:
