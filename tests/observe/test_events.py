@@ -94,14 +94,18 @@ async def test_only_the_static_files_need_no_key(autojump_clock):
         assert (await get(rig, "/events", UPGRADE)).status == 401
 
 
-async def test_with_no_descriptor_left_the_page_says_so(autojump_clock, monkeypatch):
-    def read_bytes(_):
+async def test_with_no_descriptor_left_the_page_is_served_and_the_metrics_say_so(
+    autojump_clock, monkeypatch
+):
+    def opens_a_file(*_):
         raise OSError(errno.EMFILE, "Too many open files")
 
     async with open_rig(two_upstreams(), answer()) as rig:
         with monkeypatch.context() as patch:
-            patch.setattr("pathlib.Path.read_bytes", read_bytes)
-            seen = await get(rig, "/")
+            patch.setattr("pathlib.Path.read_bytes", opens_a_file)
+            patch.setattr("streamkeel.observe.metrics.render", opens_a_file)
+            assert (await get(rig, "/")).status == 200
+            seen = await get(rig, "/metrics")
     assert seen.status == 503
     assert "file descriptors" in seen.json["error"]["message"]
 
