@@ -161,7 +161,7 @@ def memory():
     yield "held at most", f"{max(samples):.1f} MB", max(samples) <= LIMIT_MB
     yield "held after the grace", f"{held:.1f} MB", held == 0
     figure = f"{before:.0f} MB before, {peak:.0f} at most, {after:.0f} after"
-    yield "resident", figure, after < peak  # Python keeps part of its arenas
+    yield "resident", figure, after < peak
 
 
 def main():
