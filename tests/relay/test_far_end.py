@@ -183,6 +183,12 @@ async def test_two_ends_that_name_each_other_are_told_so(autojump_clock):
     assert seen.json["error"]["message"].count("pointed at itself") == 1
 
 
+async def test_nor_do_they_ask_each_other_for_models_for_ever(autojump_clock):
+    async with ring_of_two() as pair:
+        seen = await pair.send(b"", None, "GET", "/v1/models")
+    assert (seen.json["data"], len(pair.link.uploads)) == ([], 1)
+
+
 async def test_an_ordinary_client_costs_no_buffer(autojump_clock):
     async with open_pair("gemini", says("Hello.")) as pair:
         await pair.rig.send(question(), KEY)

@@ -178,7 +178,7 @@ class Gateway:
         await self.generation.count(frontend, client, config)
 
     async def _models(self, client: Connection, config: Config) -> None:
-        models = await offered_models(config, self.upstreams)
+        models = await offered_models(config, self.upstreams, client.headers)
         client.respond(200, frontend_for(client).word_models(client.path, models), [])
 
     async def _held_reply(self, client: Connection, config: Config) -> None:

@@ -13,7 +13,7 @@ from streamkeel.routing.config import Config
 
 
 async def offered_models(
-    config: Config, upstreams: Upstreams, headers: Headers | None = None
+    config: Config, upstreams: Upstreams, headers: Headers
 ) -> dict[str, str]:
     """By id. A far end that gets every model as it is named adds its own."""
     models = {model_id: route.match for model_id, route in config.offered.items()}
@@ -21,7 +21,7 @@ async def offered_models(
         provider = config.providers.get(route.targets[0].strip())
         if provider and route.match.strip() == "*" and provider.dialect("").is_gateway:
             # Or two gateways that name each other would ask for ever.
-            via = [header for header in headers or () if header[0] == b"via"]
+            via = [header for header in headers if header[0] == b"via"]
             return await _offered_by(provider, upstreams, via) | models
     return models
 
