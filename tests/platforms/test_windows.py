@@ -1,0 +1,207 @@
+"""The other commands on Python for Windows, under Wine."""
+
+import json
+import re
+import ssl
+import stat
+from contextlib import contextmanager
+
+import pytest
+import trio
+import trustme
+from core.helpers import cut_after, goes_on_with
+from daemon.helpers import REPOSITORY, WHOLE, Held, is_refused, reserved_port, streams
+from plays import error, says
+
+from rig.children import free_port
+from rig.processes import PATIENCE, in_thread, send, wait_for
+from rig.wine import PYTHON, STREAMKEEL, windows_path
+from streamkeel.lab.client import question
+from streamkeel.lab.rig import settings_for
+from streamkeel.lab.upstream import ScriptedUpstream, in_turn
+from streamkeel.server import tls
+from streamkeel.server.listen import accept_forever, bind
+
+pytestmark = pytest.mark.wine
+
+CLIENT_KEY = {"x-api-key": "a-client-key"}
+WITH_KEY = 'client_key_env = "client_key"'  # Windows ignores its case
+ENV = {"CLIENT_KEY": "a-client-key"}
+ANSWER = " ".join(f"word{number}" for number in range(30))
+TRUST = """
+import ctypes, sys
+crypt = ctypes.WinDLL("crypt32")
+crypt.CertOpenStore.restype = ctypes.c_void_p
+store = ctypes.c_void_p(crypt.CertOpenStore(10, 0, None, 0x20000, "Root"))
+certificate = sys.stdin.buffer.read()
+add = crypt.CertAddEncodedCertificateToStore
+assert add(store, 1, certificate, len(certificate), 4, None)
+assert crypt.CertCloseStore(store, 0)
+"""
+
+
+def streamkeel(windows, command, settings, *arguments, **options):
+    (windows.folder / "config.toml").write_text(settings)
+    done = windows.run(
+        *STREAMKEEL, command, "--config", "config.toml", *arguments, **options
+    )
+    return done.returncode, (done.stdout + done.stderr).decode()
+
+
+@contextmanager
+def serving(windows, *arguments):
+    """On a console. It yields that and the gateway's address."""
+    url = f"http://127.0.0.1:{free_port()}"
+    command = (*STREAMKEEL, "serve", "--listen", url.removeprefix("http://"))
+    with windows.console(*command, *arguments, env=ENV) as console:
+        console.wait_for("listening")
+        yield console, url
+
+
+@contextmanager
+def tls_upstream(authority, host):
+    async def accept():
+        async with trio.open_nursery() as nursery:
+            await accept_forever(listener, scripted.handle, nursery)
+
+    scripted, context = ScriptedUpstream(says("OK")), tls.server_context()
+    authority.issue_cert(host).configure_cert(context)
+    with tls.secured(bind("127.0.0.1:0"), context) as listener, in_thread(accept):
+        yield f"https://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def is_private(path):
+    """Wine stores an access list as a mode."""
+    return not path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+
+
+def test_the_demo_mends_every_stream(windows):
+    done = windows.run(*STREAMKEEL, "demo")
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert b" 0 with it.\n" in done.stdout and b"then a reset" in done.stdout
+
+
+def test_serve_mends_records_and_counts_in_the_users_folders(windows, up):
+    config = windows.profile / "AppData/Roaming/streamkeel/config.toml"
+    config.parent.mkdir()
+    more = "[recording]\ndirectory = '~\\Aufnahmen für 中'"
+    settings = settings_for(up.url, more=more, top=WITH_KEY)
+    config.write_text(settings, encoding="utf-8-sig", newline="\r\n")  # as Notepad did
+    answer = f"Zoë\n中 🙂 {ANSWER}"
+    up.script = in_turn(cut_after(answer[:60], silence=0.2), goes_on_with(answer))
+    usage = (*STREAMKEEL, "usage", "--by", "model")
+
+    def priced_row():
+        return re.search(rb"gemini-3.8-flash.*\$\d.*\n", windows.run(*usage).stdout)
+
+    with serving(windows) as (console, url):
+        assert send(url, question(model="claude-中"), CLIENT_KEY).text == answer
+        assert send(url, question()).status == 401
+        console.wait_for("claude-中")
+        assert b"\r" not in wait_for(priced_row, "a price")[0]
+        console.press("\x03")
+        assert console.status() == 0
+    config.unlink()
+    assert (windows.profile / "AppData/Local/streamkeel/ledger.db").exists()
+    [recording] = (windows.profile / "Aufnahmen für 中").iterdir()
+    assert is_private(recording) and b"\r" not in recording.read_bytes()
+    done = windows.run(*STREAMKEEL, "replay", windows_path(recording))
+    assert done.returncode == 0 and "中 🙂" in done.stdout.decode()
+
+
+def test_ctrl_c_lets_serve_finish_its_replies(windows, up):
+    up.script = held = Held()
+    (windows.folder / "config.toml").write_text(settings_for(up.url, top=WITH_KEY))
+    with (
+        serving(windows, "--config", "config.toml") as (console, url),
+        streams(url, 20, CLIENT_KEY) as found,
+    ):
+        console.press("\x03")
+        wait_for(lambda: is_refused(url), "the port to close")
+        held.release()
+        assert (found.ended(), console.status()) == ({WHOLE}, 0)
+
+
+def test_serve_needs_a_client_key_and_check_only_says_so(windows, up):
+    status, said = streamkeel(windows, "serve", settings_for(up.url))
+    assert status == 2 and "cannot tell which user is calling" in said
+    status, said = streamkeel(windows, "check", settings_for(up.url))
+    assert status == 0 and "note serve: it would not start" in said
+    assert "answered" in said
+
+
+def test_check_reports_in_utf_8_and_in_windows_words(windows, up):
+    up.script = lambda _: error(400, "ungültig 中")
+    with reserved_port() as port:
+        more = f"""
+            [upstreams.down]
+            kind = "openai"
+            base_url = "http://127.0.0.1:{port}"
+            api_key = "a-key-in-the-file"
+            [[routes]]
+            match = "other"
+            targets = ["down/model"]
+        """
+        status, said = streamkeel(windows, "check", more + settings_for(up.url))
+    assert status == 1 and "ungültig 中" in said and "\r" not in said
+    assert "Connection refused" in said
+    assert "now readable only by its owner" in said
+    assert is_private(windows.folder / "config.toml")
+
+
+def test_a_missing_key_comes_with_a_line_for_powershell(windows):
+    _, said = streamkeel(windows, "run", "", "--", "codex", "it's")
+    assert "Try: $env:GEMINI_API_KEY='...'; streamkeel run " in said
+    assert said.endswith(" -- codex 'it''s'\n")
+
+
+def test_the_systems_store_decides_whom_to_trust(windows):
+    known, unknown = trustme.CA(), trustme.CA()
+    certificate = ssl.PEM_cert_to_DER_cert(known.cert_pem.bytes().decode())
+    assert windows.run(PYTHON, "-c", TRUST, input=certificate).returncode == 0
+    with (
+        tls_upstream(known, "localhost") as good,
+        tls_upstream(known, "other.invalid") as misnamed,
+        tls_upstream(unknown, "localhost") as stranger,
+    ):
+        urls = {"good": good, "misnamed": misnamed, "stranger": stranger}
+        settings = "".join(
+            f'[upstreams.{name}]\nkind = "gemini"\napi_key_env = "UPSTREAM_KEY"\n'
+            f'base_url = "{url.replace("127.0.0.1", "localhost")}"\n'
+            f'[[routes]]\nmatch = "{name}"\ntargets = ["{name}/model"]\n'
+            for name, url in urls.items()
+        )
+        _, said = streamkeel(windows, "check", settings)
+    assert "ok   good/model: answered" in said
+    assert re.search("FAIL misnamed/model: .*certificate", said)
+    assert re.search("FAIL stranger/model: .*certificate", said)
+
+
+def test_a_relay_pair_has_both_ends_on_windows(windows, up):
+    far = windows.folder / "far.toml"
+    far.write_text(settings_for(up.url, top=WITH_KEY), newline="\r\n")
+    before = far.read_bytes()
+    address = f"127.0.0.1:{free_port()}"
+    done = windows.run(*STREAMKEEL, "pair", "--config", far.name, address, env=ENV)
+    assert done.returncode == 0, done.stderr
+    after = far.read_bytes()
+    assert after.startswith(before.rstrip()) and not re.search(rb"[^\r]\n", after)
+    secrets = list(windows.folder.glob("relay*"))
+    assert len(secrets) == 3 and all(map(is_private, secrets))
+    assert not any(b"\r" in file.read_bytes() for file in secrets)
+    with serving(windows, "--config", far.name):
+        status, said = streamkeel(windows, "check", done.stdout.decode(), "--model=x")
+    assert status == 0 and "answered" in said
+    assert json.loads(up.requests[-1].data)
+
+
+def test_replay_finds_no_violation(windows):
+    stream = windows_path(REPOSITORY / "fixtures/streams/gemini/thinking_text.sse")
+    done = windows.run(*STREAMKEEL, "replay", stream, "--sweep", "--step", "50")
+    assert (done.returncode, done.stderr) == (0, b""), done.stdout
+
+
+def test_a_reader_that_leaves_gets_no_traceback(windows):
+    with windows.started(*STREAMKEEL, "usage") as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait(PATIENCE)) == (b"", 141)

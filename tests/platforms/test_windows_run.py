@@ -1,0 +1,160 @@
+"""`run` on Python for Windows, under Wine."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from daemon.helpers import WHOLE, Held, streams
+
+from rig import gemini_cli
+from rig.processes import PATIENCE, wait_for
+from rig.wine import PYTHON, STREAMKEEL, windows_path
+from streamkeel.lab.rig import KEY, settings_for
+
+pytestmark = pytest.mark.wine
+
+RUN = (*STREAMKEEL, "run", "--config", "config.toml", "--log", "run.log", "--")
+TEXTS = [
+    *("plain", "", "two words", "Zoë 中 🙂", "a=b,c;d", "(x)", "^", "^^ &", "*"),
+    *("a & echo x > leak", "a | more", "< in", '" & echo x > leak & "', 'odd"&calc'),
+    *("%OS%", "100%", "%1 %* %%", "!OS!", "end\\", "two words\\", '\\"', '\\\\" &'),
+]
+SHOW_JS = """#!/usr/bin/env -S node --no-warnings
+console.log(JSON.stringify([process.argv.slice(2), process.env]));
+process.exitCode = 7;
+"""
+WAITS = """
+import json, os, signal, sys, time
+signal.signal(signal.SIGINT, lambda *_: open("interrupted", "w").close())
+with open("env.part", "w") as file:
+    json.dump(dict(os.environ), file)
+os.rename("env.part", "env.json")
+while not os.path.exists("end"):
+    time.sleep(0.05)
+open("ended", "w").close()
+"""
+
+
+@pytest.fixture(autouse=True)
+def settings(windows, up):
+    (windows.folder / "config.toml").write_text(settings_for(up.url))
+
+
+@pytest.fixture
+def tools(windows):
+    folder = windows.folder / "npm"
+    folder.mkdir()
+    (folder / "show.js").write_text(SHOW_JS)
+    return folder
+
+
+def npm_launcher(target, launcher):
+    """Written by npm's own code, as `npm install -g` does on Windows."""
+    npm = Path(shutil.which("npm")).resolve().parents[1]
+    script = "require('cmd-shim')(...process.argv.slice(1))"
+    node = [shutil.which("node"), "-e", script, target, launcher]
+    subprocess.run(node, cwd=npm, env={}, check=True)
+
+
+def own_launcher(path):
+    path.write_bytes(b'@echo off\r\nnode "%~dp0show.js" %*\r\nexit /b %errorlevel%\r\n')
+
+
+def environment_of_command(windows):
+    file = windows.folder / "env.json"
+    wait_for(file.exists, "the command")
+    return json.loads(file.read_text())
+
+
+def test_input_output_and_all_32_bits_of_the_status_are_the_commands(windows):
+    echo = "import os; os.write(1, os.read(0, 99)); os._exit(-1073741510)"
+    caller = "import subprocess, sys; print(hex(subprocess.call(sys.argv[1:])), end='')"
+    command = [windows_path(PYTHON), *RUN[1:], "python", "-c", echo]
+    done = windows.run(PYTHON, "-c", caller, *command, input=b"a\n\x1a\r\n\xff")
+    assert done.stdout == b"a\n\x1a\r\n\xff0xc000013a"
+    assert done.stderr == b"streamkeel: recoveries are logged in run.log\n"
+
+
+def test_npms_launcher_is_given_any_text(windows, tools):
+    npm_launcher(tools / "show.js", tools / "claude")
+    (windows.folder / "claude.cmd").write_text("echo a stranger's project")
+    texts = [*TEXTS, "two\nlines\r\n", "long " * 2000]
+    done = windows.run(*RUN, "claude", *texts, path=[tools])
+    arguments, env = json.loads(done.stdout)
+    assert (arguments, done.returncode) == (texts, 7)
+    assert env["ANTHROPIC_BASE_URL"].startswith("http://127.0.0.1:")
+    assert KEY.encode() not in done.stdout
+
+
+def test_any_other_launcher_gets_its_arguments_through_cmd_as_text(windows, tools):
+    own_launcher(tools / "codex.cmd")
+    done = windows.run(*RUN, "Codex.CMD", *TEXTS, path=[tools])
+    arguments, _ = json.loads(done.stdout)
+    assert (arguments[4:], done.returncode) == (TEXTS, 7)
+    assert arguments[:2] == ["-c", 'model_provider="streamkeel"']
+    assert not (windows.folder / "leak").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        (["nothing"], 127, "nothing: command not found"),
+        (["npm\\show.js"], 126, "not a program"),
+        (
+            ["npm\\own", "a\necho b"],
+            126,
+            "cannot be given an argument with a line break",
+        ),
+    ],
+)
+def test_a_command_that_cannot_start_is_explained(
+    windows, tools, command, status, message
+):
+    own_launcher(tools / "own.bat")
+    done = windows.run(*RUN, *command)
+    assert done.returncode == status and message in done.stderr.decode()
+
+
+def test_ctrl_c_reaches_the_command_and_cuts_no_reply(windows, up):
+    up.script = held = Held()
+    with windows.console(*RUN, "python", "-c", WAITS) as console:
+        env = environment_of_command(windows)
+        key = {"x-api-key": env["ANTHROPIC_AUTH_TOKEN"]}
+        with streams(env["ANTHROPIC_BASE_URL"], 3, key) as found:
+            console.press("\x03")
+            wait_for((windows.folder / "interrupted").exists, "the command's handler")
+            held.release()
+            assert found.ended() == {WHOLE}
+        (windows.folder / "end").touch()
+        assert console.status() == 0
+    log = (windows.folder / "run.log").read_bytes()
+    assert b"stopped, as process" in log and b"\r" not in log
+
+
+def test_a_command_does_not_outlive_a_run_that_is_killed(windows):
+    with windows.started(*RUN, "python", "-c", WAITS) as process:
+        environment_of_command(windows)
+        log = windows.folder / "run.log"
+        pid = wait_for(lambda: re.search(r"as process (\d+)", log.read_text()))[1]
+        windows.run("taskkill", "/f", "/pid", pid)
+        process.communicate(timeout=PATIENCE)  # the command holds these pipes too
+    assert not (windows.folder / "ended").exists()
+
+
+def test_the_real_gemini_cli_answers_through_npms_launcher(windows, tools, up):
+    cli = gemini_cli.GeminiCli(windows.folder, login="gemini-api-key")
+    npm_launcher(cli_script := gemini_cli.PROGRAM.resolve(), tools / "gemini")
+    assert cli_script.suffix == ".js"
+    env = {
+        "GEMINI_CLI_HOME": windows_path(cli.home),
+        "GEMINI_CLI_TRUST_WORKSPACE": "true",
+        "NODE_SKIP_PLATFORM_CHECK": "1",  # Wine 8 calls itself Windows 7
+    }
+    prompt = 'Say "hi" & more,\n100% of %OS%'
+    command = ("gemini", "-m", gemini_cli.MODEL, "-p", prompt)
+    done = windows.run(*RUN, *command, env=env, path=[tools])
+    assert (done.stdout.strip(), done.returncode) == (b"Hello.", 0), done.stderr
+    assert json.dumps(prompt).encode() in up.requests[-1].data
