@@ -22,30 +22,45 @@ from streamkeel.lab.rig import KEY
 
 REPOSITORY = Path(__file__).parents[1]
 INSTALLED = CACHE / "windows"
-PYTHON, NODE = INSTALLED / "python.exe", INSTALLED / "node.exe"
-STREAMKEEL = (PYTHON, "-m", "streamkeel")
+PYTHON = INSTALLED / "python.exe"
+STREAMKEEL = ("python", "-m", "streamkeel")
 PYTHON_VERSION = "3.12"
 _WINE, _SERVER = "/usr/lib/wine/wine64", "/usr/lib/wine/wineserver64"
+# It would download the first two, make menu entries, and wait in its debugger.
+_LEFT_OUT = "mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
 
-# Wine 8 lacks two things that Windows has. One is a query that trio makes at start.
-_WITHOUT_SELECT_HANDLE = """\
+# Wine 8 lacks three things that Windows has: the part of WMI that Python's `platform`
+# uses, a query that trio makes at start,
+_SITECUSTOMIZE = """\
 import sys
 
+sys.modules["_wmi"] = None
 if "streamkeel" in " ".join(sys.orig_argv):
     from trio._core import _io_windows
 
     ask = _io_windows._get_underlying_socket
     _io_windows._get_underlying_socket = lambda sock, which=None: ask(sock)
 """
-# The other is where Rust's libraries get random numbers.
+# and where Rust's libraries get random numbers.
 _RANDOM_NUMBERS = """\
 LIBRARY bcryptprimitives
 EXPORTS
 ProcessPrng = advapi32.SystemFunction036
 """
+# Wine passes our own pipes off as files, which Node.js cannot write.
+_THROUGH_WINDOWS_PIPES = """\
+import subprocess, sys
+done = subprocess.run(sys.argv[1:], input=b"", capture_output=True)
+sys.stdout.buffer.write(done.stdout)
+sys.stderr.buffer.write(done.stderr)
+sys.exit(done.returncode)
+"""
+PIPED = (PYTHON, "-c", _THROUGH_WINDOWS_PIPES)
 
 
 def install():
+    if not shutil.which("micromamba"):
+        sys.exit("install micromamba, which fetches Python for Windows from conda-forge")
     conda = ["--platform", "win-64", "--override-channels", "-c", "conda-forge"]
     programs = [f"python={PYTHON_VERSION}", "nodejs=20"]
     shutil.rmtree(INSTALLED, ignore_errors=True)
@@ -57,7 +72,7 @@ def install():
         *("--platform", "win_amd64", "--python-version", PYTHON_VERSION),
         *("--only-binary", ":all:", "--target", site, *_requirements()),
     )
-    (site / "sitecustomize.py").write_text(_WITHOUT_SELECT_HANDLE)
+    (site / "sitecustomize.py").write_text(_SITECUSTOMIZE)
     (site / "streamkeel.pth").write_text(windows_path(REPOSITORY / "src"))
     exports = INSTALLED / "bcryptprimitives.def"
     exports.write_text(_RANDOM_NUMBERS)
@@ -104,7 +119,7 @@ class Windows:
             "WINEPREFIX": str(self.prefix),
             "WINEPATH": ";".join(map(windows_path, folders)),
             "WINEDEBUG": "-all",
-            "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=",  # no downloads
+            "WINEDLLOVERRIDES": _LEFT_OUT,
             "UPSTREAM_KEY": KEY,
         }
         return {"cwd": self.folder, "env": own | (env or {})}
@@ -120,10 +135,10 @@ class Windows:
         )
 
     @contextmanager
-    def started(self, *command, env=None, **streams):
+    def started(self, *command, env=None, wrapper=(), **streams):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         options = pipes | streams | self.options(env)
-        with subprocess.Popen([_WINE, *command], **options) as process:
+        with subprocess.Popen([*wrapper, _WINE, *command], **options) as process:
             try:
                 yield process
             finally:
@@ -135,7 +150,8 @@ class Windows:
         ours, theirs = pty.openpty()
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
         try:
-            with self.started(*command, env=env, **streams) as process:
+            own = (shutil.which("setsid"), "--ctty")  # so that it gets Ctrl-C
+            with self.started(*command, env=env, wrapper=own, **streams) as process:
                 yield Console(process, ours)
         finally:
             os.close(ours)
@@ -184,7 +200,7 @@ def booted(scratch):
     options = nowhere | Windows(prefix, scratch).options()
     subprocess.run([_SERVER, "--persistent"], check=True, **options)
     try:
-        subprocess.run([_WINE, PYTHON, "-c", ""], check=True, **options)
+        subprocess.run([_WINE, "winecfg", "-v", "win10"], check=True, **options)
         yield prefix
     finally:
         subprocess.run([_SERVER, "--kill"], **options)

@@ -7,11 +7,11 @@ import stat
 from contextlib import contextmanager
 
 import pytest
-import trio
 import trustme
 from core.helpers import cut_after, goes_on_with
 from daemon.helpers import REPOSITORY, WHOLE, Held, is_refused, reserved_port, streams
-from plays import error, says
+from platforms.helpers import tls_upstream
+from plays import error
 
 from rig.children import free_port
 from rig.processes import PATIENCE, in_thread, send, wait_for
@@ -38,6 +38,23 @@ add = crypt.CertAddEncodedCertificateToStore
 assert add(store, 1, certificate, len(certificate), 4, None)
 assert crypt.CertCloseStore(store, 0)
 """
+PRICE = """
+import trio
+from streamkeel.observe.ledger.pricer import look_up
+from streamkeel.observe.ledger.prices import Listing
+listing = Listing("https://api.anthropic.com", "claude-sonnet-4-5", "", 20_800)
+print(trio.run(look_up, [listing]))
+"""
+LOG_IN = """
+import requests, sys
+from streamkeel.net.login_session import login_session
+for url in sys.argv[1:]:
+    try:
+        print(login_session({}).post(url, json={}).ok)
+    except requests.exceptions.SSLError as error:
+        assert "SSLCertVerificationError" in str(error)
+        print(False)
+"""
 
 
 def streamkeel(windows, command, settings, *arguments, **options):
@@ -58,21 +75,9 @@ def serving(windows, *arguments):
         yield console, url
 
 
-@contextmanager
-def tls_upstream(authority, host):
-    async def accept():
-        async with trio.open_nursery() as nursery:
-            await accept_forever(listener, scripted.handle, nursery)
-
-    scripted, context = ScriptedUpstream(says("OK")), tls.server_context()
-    authority.issue_cert(host).configure_cert(context)
-    with tls.secured(bind("127.0.0.1:0"), context) as listener, in_thread(accept):
-        yield f"https://127.0.0.1:{listener.getsockname()[1]}"
-
-
 def is_private(path):
-    """Wine stores an access list as a mode."""
-    return not path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+    """Wine stores an access list as a mode, with the administrators as the group."""
+    return not path.stat().st_mode & stat.S_IRWXO
 
 
 def test_the_demo_mends_every_stream(windows):
@@ -89,24 +94,26 @@ def test_serve_mends_records_and_counts_in_the_users_folders(windows, up):
     config.write_text(settings, encoding="utf-8-sig", newline="\r\n")  # as Notepad did
     answer = f"Zoë\n中 🙂 {ANSWER}"
     up.script = in_turn(cut_after(answer[:60], silence=0.2), goes_on_with(answer))
-    usage = (*STREAMKEEL, "usage", "--by", "model")
-
-    def priced_row():
-        return re.search(rb"gemini-3.8-flash.*\$\d.*\n", windows.run(*usage).stdout)
-
     with serving(windows) as (console, url):
-        assert send(url, question(model="claude-中"), CLIENT_KEY).text == answer
+        assert send(url, question(), CLIENT_KEY).text == answer
         assert send(url, question()).status == 401
-        console.wait_for("claude-中")
-        assert b"\r" not in wait_for(priced_row, "a price")[0]
+        console.wait_for("outcome=recovered")
         console.press("\x03")
         assert console.status() == 0
     config.unlink()
     assert (windows.profile / "AppData/Local/streamkeel/ledger.db").exists()
+    usage = windows.run(*STREAMKEEL, "usage", "--json").stdout
+    assert b"\r" not in usage and json.loads(usage)["total"]["failed_attempts"] == 1
     [recording] = (windows.profile / "Aufnahmen für 中").iterdir()
     assert is_private(recording) and b"\r" not in recording.read_bytes()
     done = windows.run(*STREAMKEEL, "replay", windows_path(recording))
     assert done.returncode == 0 and "中 🙂" in done.stdout.decode()
+
+
+def test_prices_come_from_a_process_of_their_own(windows):
+    """The address is only looked up in a table."""
+    done = windows.run(PYTHON, "-c", PRICE)
+    assert b" output=15000.0" in done.stdout, done
 
 
 def test_ctrl_c_lets_serve_finish_its_replies(windows, up):
@@ -135,18 +142,25 @@ def test_check_reports_in_utf_8_and_in_windows_words(windows, up):
     with reserved_port() as port:
         more = f"""
             [upstreams.down]
-            kind = "openai"
+            kind = "streamkeel"
             base_url = "http://127.0.0.1:{port}"
             api_key = "a-key-in-the-file"
             [[routes]]
             match = "other"
-            targets = ["down/model"]
+            targets = ["down"]
         """
         status, said = streamkeel(windows, "check", more + settings_for(up.url))
     assert status == 1 and "ungültig 中" in said and "\r" not in said
     assert "Connection refused" in said
     assert "now readable only by its owner" in said
     assert is_private(windows.folder / "config.toml")
+
+
+def test_a_console_shows_any_letter(windows, up):
+    (windows.folder / "config.toml").write_text(settings_for(up.url))
+    run = (*STREAMKEEL, "run", "--config", "config.toml", "--", "Zoë-Ωμέγα")
+    with windows.console(*run) as console:
+        assert console.status() == 127 and "Zoë-Ωμέγα: command" in console.screen
 
 
 def test_a_missing_key_comes_with_a_line_for_powershell(windows):
@@ -167,11 +181,13 @@ def test_the_systems_store_decides_whom_to_trust(windows):
         urls = {"good": good, "misnamed": misnamed, "stranger": stranger}
         settings = "".join(
             f'[upstreams.{name}]\nkind = "gemini"\napi_key_env = "UPSTREAM_KEY"\n'
-            f'base_url = "{url.replace("127.0.0.1", "localhost")}"\n'
+            f'base_url = "{url}"\n'
             f'[[routes]]\nmatch = "{name}"\ntargets = ["{name}/model"]\n'
             for name, url in urls.items()
         )
         _, said = streamkeel(windows, "check", settings)
+        logins = windows.run(PYTHON, "-c", LOG_IN, *urls.values())
+    assert logins.stdout.split() == [b"True", b"False", b"False"], logins.stderr
     assert "ok   good/model: answered" in said
     assert re.search("FAIL misnamed/model: .*certificate", said)
     assert re.search("FAIL stranger/model: .*certificate", said)
@@ -192,7 +208,7 @@ def test_a_relay_pair_has_both_ends_on_windows(windows, up):
     with serving(windows, "--config", far.name):
         status, said = streamkeel(windows, "check", done.stdout.decode(), "--model=x")
     assert status == 0 and "answered" in said
-    assert json.loads(up.requests[-1].data)
+    assert b"Say OK" in up.requests[-1].data
 
 
 def test_replay_finds_no_violation(windows):

@@ -11,7 +11,7 @@ from daemon.helpers import WHOLE, Held, streams
 
 from rig import gemini_cli
 from rig.processes import PATIENCE, wait_for
-from rig.wine import PYTHON, STREAMKEEL, windows_path
+from rig.wine import PIPED, PYTHON, STREAMKEEL, windows_path
 from streamkeel.lab.rig import KEY, settings_for
 
 pytestmark = pytest.mark.wine
@@ -20,11 +20,17 @@ RUN = (*STREAMKEEL, "run", "--config", "config.toml", "--log", "run.log", "--")
 TEXTS = [
     *("plain", "", "two words", "Zoë 中 🙂", "a=b,c;d", "(x)", "^", "^^ &", "*"),
     *("a & echo x > leak", "a | more", "< in", '" & echo x > leak & "', 'odd"&calc'),
-    *("%OS%", "100%", "%1 %* %%", "!OS!", "end\\", "two words\\", '\\"', '\\\\" &'),
+    *("!OS!", "end\\", "two words\\", '\\"', '\\\\" &'),
 ]
 SHOW_JS = """#!/usr/bin/env -S node --no-warnings
 console.log(JSON.stringify([process.argv.slice(2), process.env]));
 process.exitCode = 7;
+"""
+# With Wine 8, Node.js cannot connect a socket on which it has set keepalive.
+NO_KEEPALIVE = """
+const net = require("net"), connect = net.connect;
+net.connect = (options, ...rest) => connect({ ...options, keepAlive: false }, ...rest);
+net.Socket.prototype.setKeepAlive = function () { return this };
 """
 WAITS = """
 import json, os, signal, sys, time
@@ -72,7 +78,7 @@ def environment_of_command(windows):
 def test_input_output_and_all_32_bits_of_the_status_are_the_commands(windows):
     echo = "import os; os.write(1, os.read(0, 99)); os._exit(-1073741510)"
     caller = "import subprocess, sys; print(hex(subprocess.call(sys.argv[1:])), end='')"
-    command = [windows_path(PYTHON), *RUN[1:], "python", "-c", echo]
+    command = [*RUN, "python", "-c", echo]
     done = windows.run(PYTHON, "-c", caller, *command, input=b"a\n\x1a\r\n\xff")
     assert done.stdout == b"a\n\x1a\r\n\xff0xc000013a"
     assert done.stderr == b"streamkeel: recoveries are logged in run.log\n"
@@ -81,8 +87,8 @@ def test_input_output_and_all_32_bits_of_the_status_are_the_commands(windows):
 def test_npms_launcher_is_given_any_text(windows, tools):
     npm_launcher(tools / "show.js", tools / "claude")
     (windows.folder / "claude.cmd").write_text("echo a stranger's project")
-    texts = [*TEXTS, "two\nlines\r\n", "long " * 2000]
-    done = windows.run(*RUN, "claude", *texts, path=[tools])
+    texts = [*TEXTS, "%OS%", "100%", "%1 %* %%", "two\nlines\r\n", "long " * 2000]
+    done = windows.run(*PIPED, *RUN, "claude", *texts, path=[tools])
     arguments, env = json.loads(done.stdout)
     assert (arguments, done.returncode) == (texts, 7)
     assert env["ANTHROPIC_BASE_URL"].startswith("http://127.0.0.1:")
@@ -90,8 +96,9 @@ def test_npms_launcher_is_given_any_text(windows, tools):
 
 
 def test_any_other_launcher_gets_its_arguments_through_cmd_as_text(windows, tools):
+    """But for `%`: Wine's cmd.exe, unlike Windows', expands what it has expanded."""
     own_launcher(tools / "codex.cmd")
-    done = windows.run(*RUN, "Codex.CMD", *TEXTS, path=[tools])
+    done = windows.run(*PIPED, *RUN, "Codex.CMD", *TEXTS, path=[tools])
     arguments, _ = json.loads(done.stdout)
     assert (arguments[4:], done.returncode) == (TEXTS, 7)
     assert arguments[:2] == ["-c", 'model_provider="streamkeel"']
@@ -146,15 +153,15 @@ def test_a_command_does_not_outlive_a_run_that_is_killed(windows):
 
 def test_the_real_gemini_cli_answers_through_npms_launcher(windows, tools, up):
     cli = gemini_cli.GeminiCli(windows.folder, login="gemini-api-key")
-    npm_launcher(cli_script := gemini_cli.PROGRAM.resolve(), tools / "gemini")
-    assert cli_script.suffix == ".js"
+    npm_launcher(gemini_cli.PROGRAM.resolve(), tools / "gemini")
+    (windows.folder / "wine.cjs").write_text(NO_KEEPALIVE)
     env = {
+        "NODE_OPTIONS": "--require ./wine.cjs",
         "GEMINI_CLI_HOME": windows_path(cli.home),
         "GEMINI_CLI_TRUST_WORKSPACE": "true",
-        "NODE_SKIP_PLATFORM_CHECK": "1",  # Wine 8 calls itself Windows 7
     }
     prompt = 'Say "hi" & more,\n100% of %OS%'
     command = ("gemini", "-m", gemini_cli.MODEL, "-p", prompt)
-    done = windows.run(*RUN, *command, env=env, path=[tools])
+    done = windows.run(*PIPED, *RUN, *command, env=env, path=[tools])
     assert (done.stdout.strip(), done.returncode) == (b"Hello.", 0), done.stderr
     assert json.dumps(prompt).encode() in up.requests[-1].data

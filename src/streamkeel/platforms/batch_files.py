@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 _BATCH = (".bat", ".cmd")
 _RUNNABLE = (".com", ".exe", *_BATCH)
-_LINE_VARIABLE = "STREAMKEEL_COMMAND_LINE"
+# Nothing escapes a `%` within quotes. An empty part of a variable after it keeps it
+# from opening a name, as in Rust's standard library.
+_PERCENT = "%%cd:~,%"
 _LONGEST_LINE = 8_000  # cmd.exe takes 8,191 characters, with the launcher's own
 _PLAIN = re.compile(r"[A-Za-z0-9_./:@+-]+")
 # All that npm writes before a launcher's last line, and the two forms of that line.
@@ -87,19 +89,15 @@ def _behind_npm_launcher(path: Path, env: Mapping[str, str]) -> list[str] | None
 
 
 def _through_cmd(words: list[str], env: dict[str, str]) -> WindowsStart:
-    """Nothing escapes a `%` within quotes, so the line goes in a variable.
-
-    cmd.exe expands that once, and does not look for variables in the result.
-    """
     line = " ".join([f'"{words[0]}"', *map(_quoted, words[1:])])
+    line = line.replace("%", _PERCENT)
     if "\n" in line or "\r" in line:
         raise _refusal("an argument with a line break")
     if len(line) > _LONGEST_LINE:
         raise _refusal(f"more than {_LONGEST_LINE:,} characters")
     shell = Path(env.get("SYSTEMROOT", "C:/Windows"), "System32", "cmd.exe")
     # No AutoRun commands, and no expansion of !NAME!.
-    own_line = f'"{shell}" /d /v:off /s /c "%{_LINE_VARIABLE}%"'
-    return WindowsStart(shell, own_line, {**env, _LINE_VARIABLE: line})
+    return WindowsStart(shell, f'"{shell}" /d /e:on /v:off /s /c "{line}"', env)
 
 
 def _quoted(word: str) -> str:
