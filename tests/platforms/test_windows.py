@@ -14,13 +14,11 @@ from platforms.helpers import tls_upstream
 from plays import error
 
 from rig.children import free_port
-from rig.processes import PATIENCE, in_thread, send, wait_for
+from rig.processes import PATIENCE, send, wait_for
 from rig.wine import PYTHON, STREAMKEEL, windows_path
 from streamkeel.lab.client import question
 from streamkeel.lab.rig import settings_for
-from streamkeel.lab.upstream import ScriptedUpstream, in_turn
-from streamkeel.server import tls
-from streamkeel.server.listen import accept_forever, bind
+from streamkeel.lab.upstream import in_turn
 
 pytestmark = pytest.mark.wine
 
