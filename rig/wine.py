@@ -60,9 +60,7 @@ PIPED = (PYTHON, "-c", _THROUGH_WINDOWS_PIPES)
 
 def install():
     if not shutil.which("micromamba"):
-        sys.exit(
-            "install micromamba, which fetches Python for Windows"
-        )
+        sys.exit("install micromamba, which fetches Python for Windows")
     conda = ["--platform", "win-64", "--override-channels", "-c", "conda-forge"]
     programs = [f"python={PYTHON_VERSION}", "nodejs=20"]
     shutil.rmtree(INSTALLED, ignore_errors=True)

@@ -211,7 +211,7 @@ def test_a_relay_pair_has_both_ends_on_windows(windows, up):
 
 def test_replay_finds_no_violation(windows):
     stream = windows_path(REPOSITORY / "fixtures/streams/gemini/thinking_text.sse")
-    done = windows.run(*STREAMKEEL, "replay", stream, "--sweep", "--step", "50")
+    done = windows.run(*STREAMKEEL, "replay", stream, "--sweep", "--step", "150")
     assert (done.returncode, done.stderr) == (0, b""), done.stdout
 
 

@@ -1,6 +1,5 @@
 """A recording through the real exchange."""
 
-import socket
 from dataclasses import dataclass
 
 import trio
@@ -15,6 +14,7 @@ from streamkeel.lab.recording_player import Player
 from streamkeel.net.connection import Connection
 from streamkeel.observe import recording as lines
 from streamkeel.observe.trace import Trace
+from streamkeel.platforms import sockets
 from streamkeel.protocols.relay.dialect import Relayed
 from streamkeel.providers import PROVIDERS
 from streamkeel.routing.health import Health
@@ -35,7 +35,7 @@ class Rerun:
 
 
 async def rerun(recording: lines.Recording) -> Rerun:
-    near, far = socket.socketpair()
+    near, far = sockets.local_pair()
     player, end = Player(recording), recording.end
     trace, seen = Trace(recording.header.id, trio.current_time()), client.Seen()
     gateway_scope, client_scope = trio.CancelScope(), trio.CancelScope()
@@ -47,7 +47,7 @@ async def rerun(recording: lines.Recording) -> Rerun:
     async def interrupt() -> None:
         """What ended the request from outside happens again."""
         await player.until(end.at)
-        await trio.testing.wait_all_tasks_blocked()
+        await trio.testing.wait_all_tasks_blocked(sockets.PAIR_SECONDS)
         if end.outcome == "client_left" or end.truncated:
             seen.end_time = end.at
             return client_scope.cancel()

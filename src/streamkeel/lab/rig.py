@@ -19,6 +19,7 @@ from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.upstream import Script, ScriptedUpstream
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.trace import Trace
+from streamkeel.platforms import sockets
 from streamkeel.routing.config import Config
 from streamkeel.server.gateway import Gateway
 
@@ -96,7 +97,7 @@ class Rig:
     def _pair(
         self, handle: Callable[[socket.socket], Awaitable[None]]
     ) -> socket.socket:
-        near, far = socket.socketpair()
+        near, far = sockets.local_pair()
         self.nursery.start_soon(handle, far)
         return near
 
@@ -128,11 +129,12 @@ async def open_rig(
         rig = Rig(nursery, config, script, env or {})
         try:
             yield rig
-            await trio.testing.wait_all_tasks_blocked()
+            await trio.testing.wait_all_tasks_blocked(sockets.PAIR_SECONDS)
         finally:
             await rig.gateway.upstreams.close_idle()
 
 
 def at_once(function: Callable[[], Awaitable[T]]) -> T:
     """Run on the mock clock, which jumps ahead whenever every task waits."""
-    return trio.run(function, clock=trio.testing.MockClock(autojump_threshold=0))
+    clock = trio.testing.MockClock(autojump_threshold=sockets.PAIR_SECONDS)
+    return trio.run(function, clock=clock)

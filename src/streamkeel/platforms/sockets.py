@@ -19,6 +19,16 @@ _UNACKNOWLEDGED_SECONDS = 60  # no probe is sent while data is unacknowledged
 # Python has no name for these two. Each takes seconds.
 _TCP_MAXRT = 5  # Windows
 _TCP_RXT_CONNDROPTIME = 0x80  # macOS
+# How long a `local_pair` may take to deliver, and so a mock clock must wait to jump.
+PAIR_SECONDS = 0.01 if sys.platform == "win32" else 0
+
+
+def local_pair() -> tuple[socket.socket, socket.socket]:
+    """On Windows it is a TCP connection, which would hold small writes back."""
+    pair = socket.socketpair()
+    for sock in filter(is_tcp, pair):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return pair
 
 
 def is_tcp(sock: socket.socket) -> bool:
