@@ -40,7 +40,6 @@ with open("env.part", "w") as file:
 os.rename("env.part", "env.json")
 while not os.path.exists("end"):
     time.sleep(0.05)
-open("ended", "w").close()
 """
 
 
@@ -147,8 +146,8 @@ def test_a_command_does_not_outlive_a_run_that_is_killed(windows):
         log = windows.folder / "run.log"
         pid = wait_for(lambda: re.search(r"as process (\d+)", log.read_text()))[1]
         windows.run("taskkill", "/f", "/pid", pid)
-        process.communicate(timeout=PATIENCE)  # the command holds these pipes too
-    assert not (windows.folder / "ended").exists()
+        output, _ = process.communicate(timeout=PATIENCE)  # the command holds it too
+    assert output == b"" and process.returncode != 0
 
 
 def test_the_real_gemini_cli_answers_through_npms_launcher(windows, tools, up):
