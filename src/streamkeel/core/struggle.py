@@ -1,6 +1,5 @@
 """When to give a turn up, and what to tell the person."""
 
-from statistics import median_low
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -82,7 +81,8 @@ def _pattern_and_cure(wasted: tuple[Waste, ...]) -> str:
         return f"{in_vain}, as the model's replies cannot be used; try another model"
     phases = [waste.phase for waste in cuts]
     phase = max(Phase, key=phases.count)
-    seconds = median_low(waste.cut_after or 0 for waste in cuts if waste.phase is phase)
+    lives = sorted(waste.cut_after or 0 for waste in cuts if waste.phase is phase)
+    seconds = lives[(len(lives) - 1) // 2]  # `statistics` would take half a megabyte
     doing, cure = _DOING_AND_CURE[phase]
     when = f"after about {seconds:.0f} s while the model {doing}"
     pattern = f"the connection is cut {when}"

@@ -20,6 +20,11 @@ from streamkeel.core.events import (
     Usage,
 )
 from streamkeel.core.failure import Cause, Failure, Json
+from streamkeel.protocols.anthropic.bare_deltas import (
+    TextDelta,
+    ThinkingDelta,
+    bare_frame_in,
+)
 from streamkeel.protocols.anthropic.held import (
     HeldBlock,
     HeldBlocks,
@@ -27,7 +32,6 @@ from streamkeel.protocols.anthropic.held import (
     label_of,
 )
 from streamkeel.protocols.anthropic.pieces import INPUT_COUNTS, STOP_REASONS
-from streamkeel.protocols.anthropic.plain_text import plain_text_in
 from streamkeel.protocols.anthropic.safeguards import Verdicts
 from streamkeel.protocols.cut_calls import beyond_doubt
 from streamkeel.protocols.decoding import FrameDecoder, count_in, object_in
@@ -70,11 +74,19 @@ class AnthropicDecoder(FrameDecoder):
         self._done = False
 
     def _read_frame(self, data: bytes) -> None:
-        text = plain_text_in(data) if self._in_text and not self._done else None
-        if text is None:
-            super()._read_frame(data)
-        elif text:
-            self._events.append(text)
+        frame = None if self._done else bare_frame_in(data)
+        if frame is None:
+            return super()._read_frame(data)
+        delta = frame.delta
+        if isinstance(delta, TextDelta):
+            if self._in_text and delta.text:
+                self._events.append(delta.text)
+            else:
+                self._piece(Channel.TEXT, delta.text)
+        elif isinstance(delta, ThinkingDelta):
+            self._piece(Channel.THINKING, delta.thinking)
+        else:
+            self._add_input(frame.index, delta.partial_json)
 
     def _frame(self, data: bytes) -> None:
         frame = _read(data)
@@ -209,7 +221,7 @@ class AnthropicDecoder(FrameDecoder):
         delta = field_of(frame, "delta", dict)
         is_bare = len(delta) <= 2 and len(frame) <= 3  # it has no field unknown to us
         kind = field_of(delta, "type", str)
-        held = self._held.open.get(field_of(frame, "index", int))
+        index = field_of(frame, "index", int)
         if kind == "signature_delta":
             self._signature.append(field_of(delta, "signature", str))
             self._hold(len(self._signature[-1]))
@@ -219,7 +231,9 @@ class AnthropicDecoder(FrameDecoder):
             if not is_bare:
                 rest = {**frame, "delta": {**delta, field: ""}}
                 self._events.append(Detail(_CHANNELS[field], rest))
-        elif held:
+        elif kind == "input_json_delta":
+            self._add_input(index, field_of(delta, "partial_json", str))
+        elif held := self._held.open.get(index):
             self._add_to_held(held, delta)
         else:
             self._detail(frame, kind)
@@ -227,19 +241,21 @@ class AnthropicDecoder(FrameDecoder):
     def _add_to_held(self, held: HeldBlock, delta: Json) -> None:
         if delta["type"] == "citations_delta":
             raise Failure(Cause.MALFORMED)
-        if delta["type"] != "input_json_delta":
-            held.deltas.append(delta)
-            self._hold(len(msgspec.json.encode(delta)))
-        elif held.opening["type"] == "redacted_thinking":
+        held.deltas.append(delta)
+        self._hold(len(msgspec.json.encode(delta)))
+
+    def _add_input(self, index: int, piece: str) -> None:
+        held = self._held.open.get(index)
+        if held is None or held.opening["type"] == "redacted_thinking":
             raise Failure(Cause.MALFORMED)
-        elif piece := field_of(delta, "partial_json", str):
+        if piece:
             held.arguments.append(piece)
             self._hold_call_piece(piece)
             self._stop_seen = False
 
     def _detail(self, frame: Json, kind: str) -> None:
         cites = kind == "citations_delta"
-        if self._channel is None or kind == "input_json_delta":
+        if self._channel is None:
             raise Failure(Cause.MALFORMED)
         if cites and self._channel is not Channel.TEXT:
             raise Failure(Cause.MALFORMED)
