@@ -1,5 +1,7 @@
 """Gemini replies to a Gemini client that the fuzzer found."""
 
+import pytest
+
 from streamkeel.lab.callers.base import Question
 from streamkeel.lab.callers.gemini import GEMINI_CALLER
 from streamkeel.lab.frames import gemini_chunk
@@ -19,3 +21,21 @@ async def test_an_odd_part_or_count_spoils_neither_this_turn_nor_the_next(
             seen = await rig.send(posted.body, path=posted.path)
             assert (seen.status, GEMINI_CALLER.violations(seen)) == (200, [])
             posted = GEMINI_CALLER.follow_up(posted, seen, "More.")
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"text": "So.", "inline_data": "1"},
+        {"fileData": {}},
+        {"function_call": {"name": "read"}},
+    ],
+    ids=str,
+)
+async def test_a_part_that_could_not_come_back_is_asked_for_again(autojump_clock, part):
+    stop = {"finishReason": "STOP"}
+    replies = [Play([gemini_chunk(p, {}, stop)]) for p in (part, {"text": "Two."})]
+    posted = GEMINI_CALLER.ask(Question())
+    async with open_rig(config_for("gemini"), in_turn(*replies)) as rig:
+        seen = await rig.send(posted.body, path=posted.path)
+    assert GEMINI_CALLER.gist(seen).text == "Two."

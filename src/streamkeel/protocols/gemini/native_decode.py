@@ -1,5 +1,7 @@
 """A Gemini stream as events, for a client that speaks Gemini too."""
 
+from copy import deepcopy
+
 import msgspec
 from msgspec import structs
 
@@ -15,14 +17,17 @@ from streamkeel.core.events import (
     Usage,
     WholeCall,
 )
-from streamkeel.core.failure import Json
+from streamkeel.core.failure import Cause, Failure, HttpError, Json
+from streamkeel.core.prompt import ToolCall
 from streamkeel.protocols.decoding import object_in
 from streamkeel.protocols.gemini.decode import GeminiDecoder
+from streamkeel.protocols.gemini.read_parts import part_of
 from streamkeel.protocols.gemini.request_shapes import without
 from streamkeel.protocols.gemini.shapes import Candidate, ReplyPart
 
-_READ_IN_PART = ("text", "thought", "thoughtSignature", "functionCall")
-_READ_IN_CALL = ("id", "name", "args", "partialArgs", "willContinue")
+READ_IN_FRAME = ("candidates", "usageMetadata", "error")
+READ_IN_PART = ("text", "thought", "thoughtSignature", "functionCall")
+READ_IN_CALL = ("id", "name", "args", "partialArgs", "willContinue")
 # A stream gives the items of these lists as they arise, and restates any other.
 _GROWING = (
     *("citations", "citationSources", "groundingChunks", "groundingSupports"),
@@ -59,7 +64,7 @@ class GeminiRelayDecoder(GeminiDecoder):
             case [dict(first), *_]:
                 candidate = first
         self._given_parts = object_in(candidate, "content").get("parts") or []
-        response = without(frame, "candidates", "usageMetadata", "error")
+        response = without(frame, *READ_IN_FRAME)
         if not self._has_started:
             self._has_started = True
             heading = {k: v for k, v in response.items() if isinstance(v, str)}
@@ -73,8 +78,10 @@ class GeminiRelayDecoder(GeminiDecoder):
     def _parts(self, parts: list[ReplyPart], candidate: Candidate) -> None:
         for part, given in zip(parts, self._given_parts, strict=True):
             extras = _unread_fields(given)
+            if extras and not can_come_back(extras):
+                raise Failure(Cause.MALFORMED)
             if part.function_call:
-                unknown = without(given["functionCall"], *_READ_IN_CALL)
+                unknown = without(given["functionCall"], *READ_IN_CALL)
                 self._call_extras = {**extras, "functionCall": unknown}
             elif extras and not part.text:
                 self._pass_whole(given, is_thinking=bool(part.thought))
@@ -89,7 +96,7 @@ class GeminiRelayDecoder(GeminiDecoder):
 
     def _pass_whole(self, part: Json, *, is_thinking: bool) -> None:
         self._release_ended_call()
-        self._events.append(Sealed(part, is_thinking))
+        self._events.append(Sealed(_without_nulls(part), is_thinking))
 
     def _call(self, upstream_id: str | None, name: str, arguments: str) -> WholeCall:
         call = super()._call(upstream_id, name, arguments)
@@ -110,10 +117,24 @@ class GeminiRelayDecoder(GeminiDecoder):
         return [Finished(stop, extras)]
 
 
+def can_come_back(part: Json) -> bool:
+    """Or the client's every later request would be refused for it.
+
+    Nor may it hold a call in another spelling, which nothing here has checked.
+    """
+    try:
+        return not isinstance(part_of(deepcopy(part), ""), ToolCall)
+    except (HttpError, RecursionError):
+        return False
+
+
 def _unread_fields(part: Json) -> Json:
+    return _without_nulls(without(part, *READ_IN_PART))
+
+
+def _without_nulls(part: Json) -> Json:
     """A proxy may spell out every absent field as null."""
-    unread = without(part, *_READ_IN_PART)
-    return {name: value for name, value in unread.items() if value is not None}
+    return {name: value for name, value in part.items() if value is not None}
 
 
 def _gather(held: Json, given: Json) -> bool:
