@@ -17,3 +17,14 @@ async def test_an_event_with_a_wrong_index_is_known_by_its_id(
     last["output_index"] = index
     result = await Replay("responses", b"".join(numbered(events))).run()
     assert (result.violations, result.seen.text) == ([], "One two three.")
+
+
+async def test_two_messages_may_share_an_index(autojump_clock):
+    def done(text, **named):
+        item = {"type": "message", "content": text, **named}
+        return {"type": "response.output_item.done", "output_index": 0, "item": item}
+
+    events = [done("One.", id="a"), done(" Two.", id="b"), done(" Three.")]
+    events.append({"type": "response.completed", "response": {}})
+    result = await Replay("responses", b"".join(numbered(events))).run()
+    assert (result.violations, result.seen.text) == ([], "One. Two. Three.")

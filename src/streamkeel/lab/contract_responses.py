@@ -21,6 +21,8 @@ class _Messages:
         self._texts: dict[object, str] = {}
         self._stated: dict[object, list[str]] = {}  # the parts that have ended
         self._places: dict[str, object] = {}  # by the message's id
+        self._ended: dict[object, str] = {}  # the id of each message that is done
+        self._successors: dict[object, object] = {}  # where an index is used again
         self._closed: set[object] = set()  # no more deltas count for these
 
     @property
@@ -51,6 +53,7 @@ class _Messages:
             self._texts.setdefault(index, "")
             if kind == "output_item.done":
                 self._state(index, _text_of(event["item"]))
+                self._ended[index] = _string(event["item"].get("id"))
 
     def _place_of(self, kind: str, event: Json) -> object:
         """An id counts before an index, which some servers get wrong or leave out."""
@@ -65,9 +68,22 @@ class _Messages:
         awaits_index = latest is None and None in self._texts
         if not isinstance(index, int) or (awaits_index and goes_on):
             index = latest
+        place = self._successors.get(index, index)
+        if self._is_another(place, kind, event, name):
+            place = self._successors[index] = object()
+        index = place
         if name:
             self._places[name] = index
         return index
+
+    def _is_another(self, place: object, kind: str, event: Json, name: str) -> bool:
+        """Some servers give every message the same index."""
+        if place not in self._ended or not kind.startswith("output_item."):
+            return False
+        if name and self._ended[place]:
+            return name != self._ended[place]
+        is_whole = kind == "output_item.done"
+        return is_whole and _text_of(event["item"]) != self._texts[place]
 
     def _state(self, index: object, whole: str) -> None:
         old = self._texts.setdefault(index, "")

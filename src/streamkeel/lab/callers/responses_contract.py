@@ -145,9 +145,9 @@ def _of_response(response: Json) -> Iterator[str]:
     output, usage = response["output"], response["usage"]
     if usage["total_tokens"] != usage["input_tokens"] + usage["output_tokens"]:
         yield "the usage does not add up"
-    ids = [item["id"] for item in output]
-    ids += [item["call_id"] for item in output if item["type"] in _CALLS]
-    if len(set(ids)) < len(ids):
+    item_ids = [item["id"] for item in output]
+    call_ids = [item["call_id"] for item in output if item["type"] in _CALLS]
+    if any(len(set(ids)) < len(ids) for ids in (item_ids, call_ids)):
         yield "an id is used twice"
     for item in output:
         if item["type"] == "reasoning" and not item["encrypted_content"]:
