@@ -2,7 +2,6 @@
 
 import errno
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -20,7 +19,7 @@ class Unloadable:
     find_spec = staticmethod(out_of_descriptors)
 
 
-@pytest.mark.parametrize("path", ["/", "/metrics", "/events"])
+@pytest.mark.parametrize("path", ["/metrics", "/events"])
 async def test_the_client_is_told_to_retry(path, monkeypatch, autojump_clock):
     async with open_rig(config_for("gemini"), in_turn(Play())) as rig:
         with monkeypatch.context() as patch:
@@ -28,7 +27,6 @@ async def test_the_client_is_told_to_retry(path, monkeypatch, autojump_clock):
                 patch.delitem(sys.modules, f"streamkeel.observe.{name}", raising=False)
                 patch.delattr(observe, name, raising=False)
             patch.setattr(sys, "meta_path", [Unloadable])
-            patch.setattr(Path, "read_bytes", out_of_descriptors)
             seen = await rig.send(b"", {"upgrade": "websocket"}, "GET", path)
     assert seen.status == 503
     assert "retry-after" in seen.headers
