@@ -1,7 +1,6 @@
 """What must hold for a client of any protocol, and at both ends of a relay."""
 
 import base64
-import json
 from collections.abc import Iterator
 from functools import cache
 
@@ -18,11 +17,9 @@ from streamkeel.core.tether import Hold, Tether
 from streamkeel.lab.callers.base import Gist, Posted, Question
 from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import Seen
-from streamkeel.lab.contract_upstream import json_object
 from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.frames import Call, Think, frames
 from streamkeel.lab.rig import MODELS
-from streamkeel.protocols.decoding import object_in
 from streamkeel.protocols.relay import names, steps
 from streamkeel.protocols.relay.frontend import RELAY
 from streamkeel.protocols.relay.tether import RelayTether
@@ -121,27 +118,9 @@ def relay_pair(data: bytes) -> None:
 
 
 def relay_log(data: bytes) -> None:
-    """No steps make a near end raise, and a reply that it must end itself is legal.
-
-    It trusts a far end's extras, and its verdict on a finished reply. `relay_pair`
-    covers those.
-    """
+    """Whatever a far end's log holds, the near end's reply is legal."""
     protocol, prompt, log = _named_in(data)
-    log = b"\n".join(map(_without_extras, log.split(b"\n")))
-    seen = _near_end(prompt, log, read_size(data))
-    if b'"finish"' not in log:
-        _check(protocol, seen)
-
-
-def _without_extras(line: bytes) -> bytes:
-    step = json_object(line.replace(names.HEARTBEAT, b""))
-    if step is None:
-        return line
-    if step.get("step") in ("aside", "detail", "sealed"):  # which are nothing else
-        return b'""'
-    for holder in (step, object_in(step, "usage")):
-        holder.pop("extras", None)
-    return json.dumps(step).encode()
+    _check(protocol, near_end(prompt, log, read_size(data)))
 
 
 def _named_in(data: bytes) -> tuple[str, Prompt, bytes]:
@@ -159,7 +138,7 @@ def _through_a_relay(
 ) -> Seen:
     at_far_end = structs.replace(prompt, additions=prompt.additions or [])
     log = log_of(exchange(RELAY, at_far_end, target_for(dialect), bodies))
-    return _near_end(structs.replace(prompt, additions=None), log, read_size(data))
+    return near_end(structs.replace(prompt, additions=None), log, read_size(data))
 
 
 def _said(protocol: str, seen: Seen) -> Gist:
@@ -172,7 +151,7 @@ def log_of(seen: Seen) -> bytes:
     return head + b"\n" + seen.body + names.END
 
 
-def _near_end(prompt: Prompt, log: bytes, size: int) -> Seen:
+def near_end(prompt: Prompt, log: bytes, size: int) -> Seen:
     tether = RelayTether()
     assert tether.answered(200, [names.MARK, (names.TAG, b"0")]) is Hold.ATTACHED
     body = _followed(tether, pieces_of(log, size))

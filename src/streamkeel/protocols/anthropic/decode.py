@@ -40,7 +40,7 @@ from streamkeel.protocols.errors.judge import classify
 _read = msgspec.json.Decoder(Json).decode
 _STOPS = {reason: stop for stop, reason in STOP_REASONS.items()}
 _CHANNELS = {"text": Channel.TEXT, "thinking": Channel.THINKING}
-_EVENT_NAME = re.compile(r"[\w.]+", re.ASCII)
+EVENT_NAME = re.compile(r"[\w.]+", re.ASCII)
 _NOTHING_CUT = ("end_turn", "tool_use")
 _MAY_CUT_A_CALL = (
     "max_tokens",
@@ -113,7 +113,7 @@ class AnthropicDecoder(FrameDecoder):
                 self._finish()
             case "ping":
                 pass
-            case str() if _EVENT_NAME.fullmatch(kind):
+            case str() if EVENT_NAME.fullmatch(kind):
                 self._events.append(Aside(frame))
             case _:
                 raise Failure(Cause.MALFORMED)

@@ -23,12 +23,12 @@ from streamkeel.protocols.openai.reasoning import PROVIDERS_OWN, text_of_detail
 from streamkeel.protocols.openai.shapes import Delta
 
 # The fields that the writer makes anew.
-_OF_A_CHUNK = {"id", "created", "model", "object", "choices", "usage"}
-_OF_A_CHOICE = {"index", "delta", "message", "finish_reason", "usage"}
-_OF_A_DELTA = {"role", *Delta.__struct_fields__} - {"reasoning_details"}
+OF_A_CHUNK = {"id", "created", "model", "object", "choices", "usage"}
+OF_A_CHOICE = {"index", "delta", "message", "finish_reason", "usage"}
+OF_A_DELTA = {"role", *Delta.__struct_fields__} - {"reasoning_details"}
 _OF_A_CALL = {"index", "id", "type", "function"}
 _NOTHING: tuple[object, ...] = (None, "", [], {})
-_THINKING_FIELDS = ("reasoning_content", "reasoning")
+THINKING_FIELDS = ("reasoning_content", "reasoning")
 _read = msgspec.json.Decoder(Json).decode
 
 
@@ -93,25 +93,19 @@ class NativeChatDecoder(OpenAIDecoder):
 
     def _begin(self, chunk: Json, place: int) -> None:
         self._has_begun = True
-        stated = {"id": str, "created": int}
-        heading = {
-            name: chunk[name]
-            for name, kind in stated.items()
-            if type(chunk.get(name)) is kind and chunk[name]
-        }
-        self._events.insert(place, Started(heading))
+        self._events.insert(place, Started(heading_of(chunk)))
 
     def _keep_the_rest(self, chunk: Json) -> None:
         choice: Json = (chunk.get("choices") or [{}])[0]
         delta = object_in(choice, "delta")
-        news = _without(chunk, _OF_A_CHUNK)
+        news = _without(chunk, OF_A_CHUNK)
         if news:
             news = {k: v for k, v in news.items() if self._known.get(k) != v}
             self._known.update(news)
         piece = {
             "chunk": news,
-            "choice": _without(choice, _OF_A_CHOICE),
-            "delta": _without(delta, _OF_A_DELTA),
+            "choice": _without(choice, OF_A_CHOICE),
+            "delta": _without(delta, OF_A_DELTA),
         }
         if any(piece.values()):
             self._pieces.append(piece)
@@ -130,7 +124,7 @@ class NativeChatDecoder(OpenAIDecoder):
         self._pieces = []
 
     def _reasoning(self, delta: Delta) -> None:
-        fields = [name for name in _THINKING_FIELDS if getattr(delta, name)]
+        fields = [name for name in THINKING_FIELDS if getattr(delta, name)]
         text = delta.reasoning_content or delta.reasoning
         if not text:
             text = "".join(map(text_of_detail, delta.reasoning_details or ()))
@@ -174,6 +168,15 @@ class NativeChatDecoder(OpenAIDecoder):
             self._call_ids.add(held.id)
             call.extras["id"] = held.id
         return call
+
+
+def heading_of(chunk: Json) -> Json:
+    stated = {"id": str, "created": int}
+    return {
+        name: chunk[name]
+        for name, kind in stated.items()
+        if type(chunk.get(name)) is kind and chunk[name]
+    }
 
 
 def _take_words_out(chunk: Json) -> None:

@@ -23,8 +23,10 @@ from streamkeel.core.events import (
     WholeCall,
 )
 from streamkeel.core.failure import Cause, Failure, HttpError, RelayedFailure
+from streamkeel.core.prompt import Prompt
 from streamkeel.protocols import sse
 from streamkeel.protocols.relay import steps
+from streamkeel.protocols.relay.vetting import Unsound, Vetting, check_counts
 
 _read = msgspec.json.Decoder(steps.Line).decode
 _CAUSES = {cause.label: cause for cause in Cause}
@@ -43,9 +45,10 @@ _LONGEST_LINE = 2 * sse.MAX_FRAME_BYTES  # a held call, with its quotes escaped
 
 
 class StepDecoder:
-    """A `Decoder` for a reply's log. The far end has judged all that it holds."""
+    """A `Decoder` for a reply's log."""
 
-    def __init__(self) -> None:
+    def __init__(self, prompt: Prompt) -> None:
+        self._vetting = Vetting(prompt)
         self._unended = bytearray()
         self._usage = Usage()
         self._channel = Channel.TEXT  # of the open block
@@ -59,7 +62,7 @@ class StepDecoder:
             try:
                 for line in lines.split(b"\n"):
                     self._add(_read(line), events)
-            except sse.UNREADABLE:
+            except (*sse.UNREADABLE, Unsound):
                 events.append(Failure(Cause.MALFORMED))
         self._unended += rest
         if len(self._unended) > _LONGEST_LINE:
@@ -76,6 +79,8 @@ class StepDecoder:
         return None  # it is the far end that holds a call
 
     def _add(self, step: steps.Line, events: list[Event]) -> None:
+        event = self._event(step)
+        self._vetting.check(event)
         if isinstance(step, steps.HoldStep):
             self._in_call = True
             events.append(Place.IN_CALL)
@@ -83,8 +88,9 @@ class StepDecoder:
             self._in_call = False
             events.append(Place.IN_TEXT)
         if isinstance(step, steps.StartStep | steps.FinishStep | steps.FailStep):
+            check_counts(step.usage)
             self._usage = step.usage
-        events.append(self._event(step))
+        events.append(event)
 
     def _event(self, step: steps.Line) -> Event:
         match step:

@@ -47,7 +47,7 @@ class Relayed(JsonDialect):
         return Outbound(names.COUNT, wrap(ask), _headers(ask))
 
     def decoder(self, ask: Ask, outbound: Outbound) -> Decoder:
-        return StepDecoder()
+        return StepDecoder(ask.prompt)
 
     def judge(self, status: int, body: bytes, headers: Mapping[str, str]) -> Failure:
         try:

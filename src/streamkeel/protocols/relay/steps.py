@@ -7,7 +7,6 @@ may be of different releases, so a field may be added only with a default.
 
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
 from streamkeel.core.events import Source, Usage
@@ -66,12 +65,6 @@ class CallStep(WriterStep, tag="call"):
     name: str
     arguments: str
     extras: Json = {}
-
-    def __post_init__(self) -> None:
-        """A client runs what it is given, so this alone is not taken on trust."""
-        if not self.name:
-            raise ValueError("a call has no name")
-        msgspec.json.decode(self.arguments, type=dict[str, msgspec.Raw])
 
 
 class SealedStep(WriterStep, tag="sealed"):

@@ -45,6 +45,17 @@ _NO_NEWS = (
     *("response.content_part.added", "response.content_part.done"),
     *("response.reasoning_summary_part.added", "response.reasoning_summary_part.done"),
 )
+_OF_ITEMS = ("response.output_item.added", "response.output_item.done")
+_ERRORS = ("error", "response.error")
+KNOWN_EVENTS = {
+    *_DELTAS,
+    *_WHOLES,
+    *_OF_ITEMS,
+    *_BEGINNINGS,
+    *ENDINGS,
+    *_NO_NEWS,
+    *_ERRORS,
+}
 _read = msgspec.json.Decoder(Json).decode
 
 
@@ -108,7 +119,7 @@ class ResponsesDecoder(Assembler):
             if data.strip() == b"[DONE]":  # from a router, and too soon
                 raise Failure(Cause.EOF) from None
             raise
-        if frame.get("error") or frame.get("type") in ("error", "response.error"):
+        if frame.get("error") or frame.get("type") in _ERRORS:
             raise classify(None, data)
         self._in_step = self._numbering.is_in_step(frame)
         if not self._in_step:
@@ -126,10 +137,9 @@ class ResponsesDecoder(Assembler):
             self._delta(_DELTAS[name], msgspec.convert(frame, StreamEvent))
         elif name in _WHOLES:
             self._whole_part(_WHOLES[name], msgspec.convert(frame, StreamEvent))
-        elif name == "response.output_item.added":
-            self._item(msgspec.convert(frame, StreamEvent), is_done=False)
-        elif name == "response.output_item.done":
-            self._item(msgspec.convert(frame, StreamEvent), is_done=True)
+        elif name in _OF_ITEMS:
+            is_done = name.endswith(".done")
+            self._item(msgspec.convert(frame, StreamEvent), is_done=is_done)
         elif name in _BEGINNINGS:
             self._start(object_in(frame, "response"))
         elif name in ENDINGS:
