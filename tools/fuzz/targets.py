@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from streamkeel.lab.rig import MODELS as DIALECTS
 
-from . import client_oracles, client_seeds, oracles, seeds
+from . import client_oracles, client_seeds, http2, oracles, seeds
+from .mutation import Mutator
 
 _OTHER_PROTOCOLS = ("gemini", "openai", "responses")
 
@@ -15,6 +16,7 @@ class Target(NamedTuple):
     check: Callable[[bytes], None]
     seeds: Callable[[], list[bytes]]
     sources: str  # globs in the package
+    mutator: type = Mutator
 
 
 def _for_each(names, title: str, row: Target) -> dict[str, Target]:
@@ -32,7 +34,7 @@ _RELAY_WORDS = "protocols/relay/*.py core/events.py core/failure.py"
 TARGETS = {
     **_for_each(DIALECTS, "{}", Target(oracles.stream, seeds.streams, _OWN_WORDS)),
     **_for_each(
-        _OTHER_PROTOCOLS,
+        DIALECTS,
         "{}-native",
         Target(client_oracles.native_stream, seeds.streams, _OWN_WORDS),
     ),
@@ -49,6 +51,7 @@ TARGETS = {
     "relay-pair": Target(
         client_oracles.relay_pair, client_seeds.named_streams, "protocols/*/*decode.py"
     ),
+    "http2": Target(http2.check, http2.seeds, "net/http2_*.py", http2.FrameMutator),
     "errors": Target(oracles.error, seeds.errors, "protocols/errors/*.py"),
     "requests": Target(
         oracles.request,

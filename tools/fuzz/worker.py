@@ -16,11 +16,13 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["streamkeel"], exclude=["streamkeel.lab"]):
+with atheris.instrument_imports(
+    include=["streamkeel", "h2", "hpack", "hyperframe"], exclude=["streamkeel.lab"]
+):
     from .seeds import ROOT
     from .targets import TARGETS
 
-from .mutation import Mutator, words_in
+from .mutation import words_in
 
 LONGEST_INPUT = 8192
 SLOWEST_INPUT = 10  # seconds
@@ -44,7 +46,7 @@ def main(name: str, seconds: float, folder: Path) -> None:
         for glob in target.sources.split()
         for file in (ROOT / "src/streamkeel").glob(glob)
     )
-    mutator = Mutator(words, seeds := target.seeds())
+    mutator = target.mutator(words, seeds := target.seeds())
     for number, seed in enumerate(seeds):
         (folder / "corpus" / f"seed-{number}").write_bytes(seed)
     tokens = [*_FRAMING, *(word.encode() for word in words if word)]
