@@ -30,6 +30,7 @@ from streamkeel.lab.model import rest_of, turns, words_of
 from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import Play, json_play
 from tools.bench import gateways, install
+from tools.bench.routes import GEMINI
 
 WORDS = [f"word{number:03}" for number in range(200)]
 ANSWER = " ".join(WORDS)
@@ -131,7 +132,7 @@ def _as_gemini_2_5(whole):
     if signature := parts[-1].pop("thoughtSignature", None):
         first_spoken = next(part for part in parts if not part.get("thought"))
         first_spoken["thoughtSignature"] = signature
-    named = [{**chunk, "modelVersion": gateways.GEMINI} for chunk in chunks]
+    named = [{**chunk, "modelVersion": GEMINI} for chunk in chunks]
     return [data_frame(chunk, b"\r\n\r\n") for chunk in named]
 
 
@@ -171,7 +172,7 @@ def start_gateway(stack, name, dialect, url, scratch):
     """The URL for the client, and the options that it needs."""
     if name == "streamkeel":
         settings = settings_for(
-            url, dialect, model=gateways.GEMINI if dialect == "gemini" else ""
+            url, dialect, model=GEMINI if dialect == "gemini" else ""
         )
         return stack.enter_context(serve(scratch / "gateway", settings)).url, ()
     if name == "claude-code-router":
