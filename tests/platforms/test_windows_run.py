@@ -7,10 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from daemon.helpers import WHOLE, Held, streams
+from daemon.helpers import WHOLE, Held, is_refused, streams
 
 from rig import gemini_cli
-from rig.processes import PATIENCE, wait_for
+from rig.children import free_port
+from rig.processes import wait_for
 from rig.wine import PIPED, PYTHON, STREAMKEEL, windows_path
 from streamkeel.lab.rig import KEY, settings_for
 
@@ -141,13 +142,19 @@ def test_ctrl_c_reaches_the_command_and_cuts_no_reply(windows, up):
 
 
 def test_a_command_does_not_outlive_a_run_that_is_killed(windows):
-    with windows.started(*RUN, "python", "-c", WAITS) as process:
+    port = free_port()
+    url, log = f"http://127.0.0.1:{port}", windows.folder / "run.log"
+    address = ("127.0.0.1", port)
+    listens = f"import socket; held = socket.create_server({address}, backlog=4096)"
+    # Its parent keeps the console open, whose end would end the command too.
+    parent = "import subprocess, sys; subprocess.call(sys.argv[1:]); input()"
+    command = (*RUN, "python", "-c", listens + WAITS)
+    with windows.console(PYTHON, "-c", parent, *command):
         environment_of_command(windows)
-        log = windows.folder / "run.log"
         pid = wait_for(lambda: re.search(r"as process (\d+)", log.read_text()))[1]
+        assert not is_refused(url)
         windows.run("taskkill", "/f", "/pid", pid)
-        output, _ = process.communicate(timeout=PATIENCE)  # the command holds it too
-    assert output == b"" and process.returncode != 0
+        wait_for(lambda: is_refused(url), "the command to end")
 
 
 def test_the_real_gemini_cli_answers_through_npms_launcher(windows, tools, up):
