@@ -73,7 +73,6 @@ def install():
         *("--only-binary", ":all:", "--target", site, *_requirements()),
     )
     (site / "sitecustomize.py").write_text(_SITECUSTOMIZE)
-    (site / "streamkeel.pth").write_text(windows_path(REPOSITORY / "src"))
     exports = INSTALLED / "bcryptprimitives.def"
     exports.write_text(_RANDOM_NUMBERS)
     library = exports.with_suffix(".dll")
@@ -116,6 +115,7 @@ class Windows:
         own = {
             "HOME": str(self.prefix.parent),
             "LANG": "C.UTF-8",
+            "PYTHONPATH": windows_path(REPOSITORY / "src"),
             "WINEPREFIX": str(self.prefix),
             "WINEPATH": ";".join(map(windows_path, folders)),
             "WINEDEBUG": "-all",
