@@ -1,6 +1,7 @@
 """Upstream streams that the fuzzer found."""
 
 import json
+import re
 
 import pytest
 
@@ -103,3 +104,13 @@ def test_branches_inside_each_other_do_not_multiply_a_schema():
     branches = [{"$ref": "#/$defs/a" + "/properties/p" * n} for n in range(50)]
     schema = {"$defs": {"a": inner}, "anyOf": branches}
     assert len(json.dumps(parameters(schema))) < 4 * len(json.dumps(schema))
+
+
+@pytest.mark.parametrize("name", ["type", "content", "model", "usage"])
+async def test_an_endings_stray_field_does_not_replace_the_messages_own(
+    autojump_clock, name
+):
+    body = b"".join(frames("anthropic", ["One."]))
+    odd, count = re.subn(rb'"stop_reason": ?"', rb'"%b":0,\g<0>' % name.encode(), body)
+    result = await Replay("anthropic", odd).judge(Play([odd]), stream=False)
+    assert (count, result.violations, result.seen.text) == (1, [], "One.")

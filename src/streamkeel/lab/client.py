@@ -100,6 +100,7 @@ def _gather(message: Json, event: Json) -> None:
             message.update(event["message"], content=[])
         case "content_block_start":
             blocks.append(dict(event["content_block"]))
+            blocks[-1].pop("partial_json", None)  # the input is gathered there
         case "content_block_delta":
             _apply(blocks[-1], event["delta"])
         case "content_block_stop" if "partial_json" in blocks[-1]:
@@ -110,12 +111,18 @@ def _gather(message: Json, event: Json) -> None:
             message.update(event["delta"], usage=usage)
 
 
+_GROWN_BY = {
+    "text": "text_delta",
+    "thinking": "thinking_delta",
+    "partial_json": "input_json_delta",
+}
+
+
 def _apply(block: Json, delta: Json) -> None:
     for name, value in delta.items():
-        if name == "partial_json" and delta.get("type") != "input_json_delta":
-            continue  # as the SDKs, which know a delta by its type
-        if name in ("text", "thinking", "partial_json"):
-            block[name] = block.get(name, "") + value
+        if name in _GROWN_BY:
+            if delta.get("type") == _GROWN_BY[name]:  # SDKs know a delta by its type
+                block[name] = block.get(name, "") + value
         elif name == "citation":
             earlier = block.get("citations") or []
             block["citations"] = [*earlier, value]

@@ -311,6 +311,7 @@ def _take_event(message: Json, event: Json) -> None:
         case "message_start", {"message": {"content": [], "usage": dict()}}:
             message.update(event["message"])
         case "content_block_start", {"content_block": block} if _is_block(block):
+            block.pop("partial_json", None)  # the input is gathered there
             message["content"].append(block)
         case "content_block_delta", {"delta": {"type": str()}}:
             _add_delta(message["content"][-1], event["delta"])

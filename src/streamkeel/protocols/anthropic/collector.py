@@ -8,6 +8,8 @@ from streamkeel.core.events import Channel, Finished, Usage, Whole
 from streamkeel.core.failure import Failure, Json
 from streamkeel.protocols.anthropic import pieces
 
+_SETTLED = ("type", "role", "model", "content", "usage")  # whatever an ending says
+
 
 class Collector:
     """A `Writer` that gathers the message, and gives nothing until it is whole."""
@@ -63,9 +65,10 @@ class Collector:
 
     def finish(self, finished: Finished, usage: Usage) -> None:
         event = pieces.closing_event(finished, usage, self._checks)
-        del event["type"]
-        self._message["usage"].update(event.pop("usage"))
-        self._message.update(event.pop("delta"), **event)
+        self._message["usage"].update(event["usage"])
+        delta = event.pop("delta")
+        settled = {name: self._message[name] for name in _SETTLED}
+        self._message |= event | delta | settled
         self._document = msgspec.json.encode(self._message)
 
     def fail(self, failure: Failure, usage: Usage) -> None:
