@@ -10,7 +10,14 @@ import h2.exceptions
 import httpx
 from h2.errors import ErrorCodes
 from h2.settings import SettingCodes, Settings
-from hyperframe.frame import Frame, GoAwayFrame, SettingsFrame
+from hyperframe.frame import (
+    ContinuationFrame,
+    Frame,
+    GoAwayFrame,
+    HeadersFrame,
+    PushPromiseFrame,
+    SettingsFrame,
+)
 
 from streamkeel.core.failure import Headers
 from streamkeel.net.http2_frames import DataTally, WholeFrames
@@ -20,6 +27,9 @@ WINDOW_BYTES = 2**20  # how far a server may run ahead of our reading
 MAX_HEAD_BYTES = 256 * 1024
 _UPLOAD_BATCH_BYTES = 256 * 1024
 _FRAME_TYPE_OFFSET = 3
+# An extension's frame is to be ignored, but h2 fails on some, such as ORIGIN.
+_LAST_STANDARD_TYPE = ContinuationFrame.type
+_OPENING_FIELDS = (HeadersFrame.type, PushPromiseFrame.type)
 # h2 itself drops Connection, Keep-Alive, Proxy-Connection, Transfer-Encoding, Upgrade.
 _NOT_SENT = (b"host", b"te")
 # What a server says when HTTP/2 itself has failed, and not the reply or the link.
@@ -186,8 +196,10 @@ class Http2Session:
             tally = None if self.stream.is_over else self._tally
             if tally and (payload := tally.take(frame)):
                 self.stream.pieces.append(payload)
-            else:
+            elif frame[_FRAME_TYPE_OFFSET] <= _LAST_STANDARD_TYPE:
                 self._catch_up()
+                if frame[_FRAME_TYPE_OFFSET] in _OPENING_FIELDS:
+                    self._tally = None  # no data may stand among trailers
                 for event in self._events_of(frame):
                     self._on_event(event)
 
@@ -245,7 +257,8 @@ class Http2Session:
         stream.status = int(status)
         stream.headers = [pair for pair in fields if not pair[0].startswith(b":")]
         stream.arrived = stream.sent
-        self._tally = DataTally(stream.number)
+        if b"content-length" not in dict(fields):  # which h2 checks at each frame
+            self._tally = DataTally(stream.number)
 
     def _on_data(self, event: h2.events.DataReceived) -> None:
         if event.data:
