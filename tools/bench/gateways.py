@@ -212,13 +212,13 @@ GATEWAYS = {
     POOLED: Gateway(with_key_pool, is_variant=True),
     NO_LEDGER: Gateway(without_ledger, is_variant=True),
     # V8 needs thousands of requests to reach full speed, and gives memory back after
-    # 15 to 30 quiet seconds.
+    # 15 to 40 quiet seconds. Read sooner, its held streams seem to cost far too little.
     ROUTER: Gateway(
         lambda upstream: claude_code_router(upstream.url),
         tuple(ROUTER_MODELS),
         ROUTER_MODELS.get,
         warm_up_seconds=6,
-        quiet_seconds=35,
+        quiet_seconds=45,
     ),
     # It would need several cores to keep up with 100 paced streams.
     LITELLM: Gateway(lambda upstream: litellm(upstream.url), paced_streams=10),

@@ -349,7 +349,7 @@ SCENARIOS = {
     "memory": Scenario(
         memory, DIALECTS, peers=True, fresh=True, one_route_each=True, most_rounds=2
     ),
-    "crowd": Scenario(crowd, fresh=True, most_rounds=2),
+    "crowd": Scenario(crowd, fresh=True, most_rounds=1),
     "start-up": Scenario(start_up, fresh=True),
     "unstreamed": Scenario(unstreamed, DIALECTS),
     "count-tokens": Scenario(count_tokens),
