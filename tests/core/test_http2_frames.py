@@ -81,3 +81,13 @@ def test_nothing_is_taken_after_a_reset():
     link.session.receive(link.server.data_to_send() + late)
     assert stream.pieces == [b"abc"]
     assert stream.error
+
+
+def test_frames_after_a_short_response_are_no_sign_of_broken_http2():
+    link = Link()
+    stream = link.ask(("content-length", "9"))
+    link.server.send_data(stream.number, b"abc", end_stream=True)
+    link.server.ping(bytes(8))
+    link.session.receive(link.server.data_to_send())
+    assert "cut short" in str(stream.error)
+    assert not link.session.lessons

@@ -110,6 +110,7 @@ class Http2Session:
         self._tally: DataTally | None = None  # once the response's head has come
         self._first_bytes = b""
         self._is_ending = False
+        self._h2_has_closed = False
         self._owes_first_pong = False
         self._h2 = _Connection(h2.config.H2Configuration(client_side=True))
         self._h2.local_settings = Settings(
@@ -210,12 +211,15 @@ class Http2Session:
                     self._acknowledge(event)
 
     def _events_of(self, frame: bytes) -> list[h2.events.Event]:
+        if self._h2_has_closed:  # it would find fault with any frame
+            return []
         try:
             return self._h2.receive_data(frame)
         except h2.exceptions.InvalidBodyLengthError:
             self.lose(httpx.RemoteProtocolError("the response was cut short"))
         except h2.exceptions.ProtocolError:
             self._give_up_http2()
+        self._h2_has_closed = True
         return []
 
     def _check_greeting(self, data: bytes) -> None:
