@@ -18,6 +18,7 @@ REQUEST_HEAD_SECONDS = 10
 BODY_SECONDS = 300
 SEND_SECONDS = 60  # for the client to take any more of a finished response
 CLOSE_SECONDS = 5
+_SMALL_REPLY_BYTES = 4096  # it leaves at once, even for a client that is not reading
 _BODY_READ_SIZE = 256 * 1024
 _CHUNKED_READ_SIZE = 32 * 1024  # tiny chunks are slow to parse, and others must wait
 _REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
@@ -35,8 +36,8 @@ class Connection:
     """
 
     __slots__ = (
-        *("_http", "_sent_more", "_unsent_head", "headers", "method", "path"),
-        *("query", "raw_head", "responded", "wire"),
+        *("_http", "_reply_bytes", "_sent_more", "_unsent_head", "headers", "method"),
+        *("path", "query", "raw_head", "responded", "wire"),
     )
 
     def __init__(self, sock: socket.socket) -> None:
@@ -48,6 +49,7 @@ class Connection:
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         self._unsent_head = b""  # it goes out with the body's first piece
         self._sent_more = False  # after its request
+        self._reply_bytes = 0
 
     @property
     def is_secure(self) -> bool:
@@ -128,6 +130,7 @@ class Connection:
             framed += self._http.send(h11.Data(data))
         if last:
             framed += self._http.send(_END_OF_MESSAGE)
+        self._reply_bytes += len(framed)
         self.wire.write(framed)
 
     @property
@@ -156,19 +159,21 @@ class Connection:
         try:
             with suppress(OSError, trio.TooSlowError):
                 await self._deliver_the_rest()
-                if self.responded and self._may_send_more():
+                if self.responded and self._risks_a_reset():
                     self.wire.end_output()
                     with trio.move_on_after(CLOSE_SECONDS):
                         await self.wait_for_hangup()
         finally:
             self.wire.close()
 
-    def _may_send_more(self) -> bool:
+    def _risks_a_reset(self) -> bool:
         """Only then do we wait for the client to close first, as nginx does.
 
         Waiting for every client costs a tenth of a small request's work.
         """
         if self.is_secure:  # TLS has an ending of its own
+            return True
+        if self._reply_bytes > _SMALL_REPLY_BYTES:  # the kernel may still hold its end
             return True
         if self._http.their_state not in (h11.DONE, h11.MUST_CLOSE):
             return True
