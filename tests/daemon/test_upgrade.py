@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 
@@ -25,6 +27,7 @@ from daemon.helpers import (
     reserved_port,
     streams,
 )
+from daemon.test_run import running
 from plays import says
 from trio_websocket import ConnectionClosed, open_websocket
 
@@ -226,6 +229,44 @@ def test_a_stop_that_comes_with_an_upgrade_spoils_no_reply(tmp_path, up, held):
         assert gateway.process.wait(PATIENCE) == 0
 
 
+def test_a_second_stop_signal_ends_even_a_frozen_process(installed, up):
+    worker = installed / "daemon" / "worker.py"
+    worker.write_text(worker.read_text() + "END_SECONDS = 0.1\n")
+    with serve_installed(installed, settings_for(up.url)) as gateway:
+        frozen = upgrade(gateway)
+        os.kill(frozen, signal.SIGSTOP)
+        try:
+            gateway.process.send_signal(signal.SIGTERM)
+            gateway.process.send_signal(signal.SIGINT)
+            assert gateway.process.wait(PATIENCE) == 1
+            assert is_refused(gateway.url)
+        finally:
+            if is_running(frozen):
+                os.kill(frozen, signal.SIGKILL)
+
+
+def test_the_master_takes_the_log_format_of_the_process_that_serves(tmp_path, up):
+    with serve(tmp_path, settings_for(up.url)) as gateway:
+        gateway.config.write_text(settings_for(up.url, more='[log]\nformat = "json"'))
+        upgrade(gateway)
+        assert '"message":"upgraded' in gateway.log
+
+        gateway.config.write_text(settings_for(up.url))
+        gateway.process.send_signal(signal.SIGHUP)
+        gateway.wait_for_log("Z reloaded")
+        gateway.process.terminate()
+        gateway.wait_for_log("Z stopped")
+
+
+def test_a_crash_is_told_though_our_parent_ignores_its_children(tmp_path, up):
+    """We inherit that, and then every child seems to exit with status 0."""
+    ignore = partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
+    with serve(tmp_path, settings_for(up.url), preexec_fn=ignore) as gateway:
+        os.kill(upgrade(gateway), signal.SIGKILL)
+        assert gateway.process.wait(PATIENCE) == 1
+        assert "died of SIGKILL" in gateway.log
+
+
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGTERM, 0), (signal.SIGKILL, 1)]
 )
@@ -396,3 +437,14 @@ def test_a_caller_that_is_slow_to_speak_is_not_cut_off(tmp_path, up):
         time.sleep(1.2)  # beyond the grace of a stop
         caller.sendall(request_bytes(question()))
         assert caller.recv(100).startswith(b"HTTP/1.1 200")
+
+
+def test_the_gateway_of_run_outlives_signals_that_were_meant_for_serve(tmp_path, up):
+    """As from `pkill -USR2 streamkeel`."""
+    log = tmp_path / ".local/state/streamkeel/run.log"
+    with running(tmp_path, settings_for(up.url)) as (_, url, key):
+        assert send(url, question(), key).text == "Hello."
+        started = wait_for(lambda: re.search(r"as process (\d+)", log.read_text()))
+        for number in (signal.SIGHUP, signal.SIGUSR2):
+            os.kill(int(started[1]), number)
+            assert send(url, question(), key).text == "Hello."

@@ -62,8 +62,8 @@ def _as_master(arguments: argparse.Namespace, argv: list[str]) -> int:
         return _BAD_SETTINGS
     notifier = systemd.Notifier(os.environ)
     with logs.to_stderr(config.settings.log.format, os.environ) as log:
-        own = Serving(start, config, log, notifier)
-        master = Master(own, start.listeners, start.source, notifier)
+        own = Serving(start, config, partial(setattr, log, "style"), notifier)
+        master = Master(own, start.listeners, start.source, log, notifier)
         del own, config  # which the master lets go when it has retired
         trio.run(roles.be_master, master)
     return master.exit_status
@@ -80,7 +80,13 @@ def _as_worker(arguments: argparse.Namespace, argv: list[str], given: Handover) 
         return _BAD_SETTINGS
     notifier = systemd.Notifier(os.environ, partial(master.send, WorkerReport.NOTIFY))
     with logs.to_stderr(config.settings.log.format, os.environ) as log:
-        serving = Serving(start, config, log, notifier)
+
+        def set_log_format(name: str) -> None:
+            log.style = name
+            master.send(WorkerReport.LOG_FORMAT, [name])
+
+        set_log_format(log.style)
+        serving = Serving(start, config, set_log_format, notifier)
         trio.run(roles.be_worker, serving, start.listeners, master)
     return 0
 

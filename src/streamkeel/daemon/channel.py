@@ -42,6 +42,7 @@ class WorkerReport(StrEnum):
     READY = "ready"  # with the names and descriptors of its listeners
     FAILED = "failed"  # with the reason
     NOTIFY = "notify"  # with lines for systemd
+    LOG_FORMAT = "log-format"  # with its name
 
 
 class ControlMessage(msgspec.Struct):

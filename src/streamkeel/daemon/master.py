@@ -3,13 +3,15 @@
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 
 import trio
 
 from streamkeel.config.settings import SettingsError
 from streamkeel.daemon import memory
-from streamkeel.daemon.channel import Order, WorkerReport
+from streamkeel.daemon.channel import ControlMessage, Order, WorkerReport
 from streamkeel.daemon.listeners import Listener
+from streamkeel.daemon.logs import LogHandler
 from streamkeel.daemon.serving import Serving
 from streamkeel.daemon.settings_source import SettingsSource
 from streamkeel.daemon.systemd import STOPPING, Notifier
@@ -34,6 +36,7 @@ class Master:
         own: Serving,
         listeners: Sequence[Listener],
         source: SettingsSource,
+        log: LogHandler,
         systemd: Notifier,
     ) -> None:
         self.exit_status = 0
@@ -41,6 +44,7 @@ class Master:
         self._running: set[Serving | Worker] = {own}
         self._listeners = listeners
         self._source = source
+        self._log = log
         self._systemd = systemd
         self._wanted = trio.Event()
         self._upgrading = trio.CancelScope()
@@ -85,6 +89,7 @@ class Master:
             logger.error("upgrade failed, so the old process goes on: %s", error)
             self._systemd.ready("serving with the old process: the last upgrade failed")
             return
+        self._log_as(worker)
         logger.info(
             "upgraded: process %d serves; signals still go to %d",
             worker.pid,
@@ -108,12 +113,7 @@ class Master:
         return worker, listeners
 
     async def _follow(self, worker: Worker) -> None:
-        async for message in worker.channel:
-            if message.word == WorkerReport.NOTIFY and worker is self._serving:
-                self._systemd.send(message.texts)
-                if STOPPING in message.texts:
-                    self.obey(Order.STOP)
-        code = await worker.wait()
+        code = await worker.follow(partial(self._hear, worker))
         self._running.remove(worker)
         if code:
             logger.error("process %d %s", worker.pid, words_for_ending(code))
@@ -121,6 +121,19 @@ class Master:
             self.obey(Order.STOP)
             if code:
                 self.exit_status = _STATUS_OF_A_CRASH
+
+    def _hear(self, worker: Worker, message: ControlMessage) -> None:
+        if worker is not self._serving:
+            return
+        self._log_as(worker)
+        if message.word == WorkerReport.NOTIFY:
+            self._systemd.send(message.texts)
+            if STOPPING in message.texts:
+                self.obey(Order.STOP)
+
+    def _log_as(self, worker: Worker) -> None:
+        """We read the settings no more, and our lines go among its own."""
+        self._log.style = worker.log_format or self._log.style
 
     def _close_copies(self) -> None:
         """While one is open, the kernel queues connections that nobody may accept."""

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import signal
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -11,6 +12,7 @@ from streamkeel.daemon import memory
 from streamkeel.daemon.pinned import pin_own_modules
 from streamkeel.daemon.rounds import Rounds
 from streamkeel.observe.ledger.place import ledger_path
+from streamkeel.platforms import signals
 from streamkeel.platforms.resources import raise_file_limit
 from streamkeel.server.gateway import Gateway
 from streamkeel.server.listen import accept_forever, accept_queued
@@ -53,6 +55,7 @@ class Service:
         self, when_ready: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint
     ) -> None:
         """It accepts once `when_ready` has returned, and returns once drained."""
+        _ignore_stray_signals()
         raise_file_limit()
         memory.collect_less_often()
         memory.reuse_large_blocks()
@@ -119,3 +122,10 @@ class Service:
             if grace_is_over and not self._gateway.open_requests:
                 return
             await trio.sleep(_POLL_SECONDS)
+
+
+def _ignore_stray_signals() -> None:
+    """`pkill -HUP streamkeel` is meant for `serve`, and reaches `run`'s gateway too."""
+    for number in (*signals.RELOAD, *signals.UPGRADE):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.SIG_IGN)

@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import trio
@@ -13,7 +13,6 @@ from streamkeel.config.settings import SettingsError
 from streamkeel.daemon.access import KeyRule
 from streamkeel.daemon.channel import Order
 from streamkeel.daemon.listeners import Listener
-from streamkeel.daemon.logs import LogHandler
 from streamkeel.daemon.service import Service
 from streamkeel.daemon.settings_source import SettingsSource
 from streamkeel.daemon.systemd import Notifier
@@ -45,10 +44,14 @@ class Serving:
     """
 
     def __init__(
-        self, start: Start, config: Config, log: LogHandler, systemd: Notifier
+        self,
+        start: Start,
+        config: Config,
+        set_log_format: Callable[[str], None],
+        systemd: Notifier,
     ) -> None:
         self._start = start
-        self._log = log
+        self._set_log_format = set_log_format
         self._systemd = systemd
         self._sockets = [listener.socket for listener in start.listeners]
         upstreams = Upstreams(os.environ)
@@ -85,10 +88,11 @@ class Serving:
     async def _begin(self) -> None:
         self.is_ready.set()
         await self._may_begin.wait()
+        if not self._is_in_office():
+            return
         for sock in self._sockets:
             logger.info(_greeting(sock, self._gateway.config))
-        if self._is_in_office():
-            self._systemd.ready("serving")
+        self._systemd.ready("serving")
 
     def _is_in_office(self) -> bool:
         return self._obeyed <= {Order.SERVE}
@@ -128,7 +132,7 @@ class Serving:
             self._systemd.ready("serving with the old settings: the last reload failed")
             return
         self._gateway.adopt(config)
-        self._log.style = config.settings.log.format
+        self._set_log_format(config.settings.log.format)
         self._warn_of_new_addresses(config)
         logger.info("reloaded the settings")
         self._systemd.ready("serving")

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from streamkeel.daemon import systemd
 from streamkeel.daemon.channel import (
     VARIABLE,
     ControlChannel,
+    ControlMessage,
     Handover,
     Order,
     WorkerReport,
@@ -24,6 +25,7 @@ from streamkeel.daemon.listeners import Listener, adopt
 from streamkeel.platforms import handover, signals
 
 START_SECONDS = 60
+END_SECONDS = 15  # after `Order.END`, for its last bytes, its ledger and its log
 SIGNALS = (*signals.STOP, *signals.RELOAD, *signals.UPGRADE)
 _POLL_SECONDS = 0.01
 
@@ -44,16 +46,21 @@ class Worker:
     ) -> None:
         try:
             ours, theirs = socket.socketpair()
-            self.channel = ControlChannel(ours)
+            self._channel = ControlChannel(ours)
             with theirs:
                 self._process = _spawn(theirs, listeners, settings_file)
         except OSError as error:
             reason = f"cannot run {_own_command()[0]}: {error.strerror}"
             raise StartFailed(reason) from None
         self.pid = self._process.pid
+        self.log_format: str | None = None
+        self._patience = trio.CancelScope()
 
     def obey(self, order: Order) -> None:
-        self.channel.send(order)
+        self._channel.send(order)
+        if order is Order.END:
+            deadline = trio.current_time() + END_SECONDS
+            self._patience.deadline = min(self._patience.deadline, deadline)
 
     async def wait_until_ready(self) -> list[Listener]:
         """Copies of its listeners. If this raises, the process is gone."""
@@ -64,28 +71,42 @@ class Worker:
         except BaseException:
             self._process.kill()
             with trio.CancelScope(shield=True):
-                await self.wait()
+                await self._wait()
             raise
 
-    async def wait(self) -> int:
-        """Its return code, as `subprocess` gives it."""
+    async def follow(self, hear: Callable[[ControlMessage], None]) -> int:
+        """Passes on its reports, and returns its code as `subprocess` gives it."""
+        with self._patience:
+            async for message in self._channel:
+                self._note(message)
+                hear(message)
+            return await self._wait()
+        self._process.kill()  # it is stuck, and may hold the port
+        return await self._wait()
+
+    def _note(self, message: ControlMessage) -> None:
+        if message.word == WorkerReport.LOG_FORMAT:
+            self.log_format = message.texts[0]
+
+    async def _wait(self) -> int:
         while (code := self._process.poll()) is None:
             await trio.sleep(_POLL_SECONDS)
-        self.channel.close()
+        self._channel.close()
         return code
 
     async def _hear_listeners(self) -> list[Listener]:
-        async for message in self.channel:
+        async for message in self._channel:
             await trio.lowlevel.checkpoint_if_cancelled()  # a stop may have come too
+            self._note(message)
             if message.word == WorkerReport.FAILED:
                 raise StartFailed(" ".join(message.texts))
             if message.word == WorkerReport.READY:
-                descriptors = self.channel.take_descriptors()
+                descriptors = self._channel.take_descriptors()
                 listeners = adopt(zip(message.texts, descriptors, strict=False))
                 if len(listeners) < len(message.texts):
                     raise StartFailed("the gateway is out of file descriptors")
                 return listeners
-        ending = words_for_ending(await self.wait())
+        ending = words_for_ending(await self._wait())
         raise StartFailed(f"the new one {ending}; what it printed is above")
 
 
@@ -106,6 +127,7 @@ def _spawn(
     env = systemd.for_a_worker(os.environ)
     env[VARIABLE] = msgspec.json.encode(given).decode()
     passed = [given.channel, *(descriptor for _, descriptor in descriptors)]
+    handover.keep_exit_codes()
     # A terminal and systemd signal all our processes, also one with no handlers yet.
     handover.block_signals(SIGNALS)
     try:

@@ -34,3 +34,9 @@ def block_signals(numbers: Iterable[int]) -> None:
 def unblock_signals(numbers: Iterable[int]) -> None:
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+
+def keep_exit_codes() -> None:
+    """Our parent may have had SIGCHLD ignored, and then every child's reads as 0."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
