@@ -1,4 +1,4 @@
-"""The guest's program: it installs each unit as docs/daemon.md says, and tries it."""
+"""The guest's program: it installs and tries each unit, by docs/operating.md."""
 
 import json
 import os
