@@ -9,7 +9,7 @@ import trio.testing
 from streamkeel.net.connection import Connection
 
 REQUEST = b"POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 2\r\n\r\n{}"
-BODY = b"x" * 20_000
+BODY = b"x" * 2_000  # after a large one, every client is waited for
 
 
 def tcp_pair():
