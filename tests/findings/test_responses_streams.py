@@ -2,9 +2,13 @@
 
 import pytest
 
+from streamkeel.lab.callers.base import Question
+from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.frames import Think, responses_events
 from streamkeel.lab.replay_run import Replay
 from streamkeel.lab.responses_frames import numbered
+from streamkeel.lab.rig import config_for, open_rig
+from streamkeel.lab.upstream import Play, in_turn
 
 
 @pytest.mark.parametrize("index", [None, 0, 9])
@@ -28,3 +32,15 @@ async def test_two_messages_may_share_an_index(autojump_clock):
     events.append({"type": "response.completed", "response": {}})
     result = await Replay("responses", b"".join(numbered(events))).run()
     assert (result.violations, result.seen.text) == ([], "One. Two. Three.")
+
+
+async def test_an_item_that_could_not_come_back_is_asked_for_again(autojump_clock):
+    created, *rest = responses_events(["One."])
+    item = {"type": "additional_tools"}
+    odd = {"type": "response.output_item.done", "output_index": 9, "item": item}
+    plays = [Play(numbered([created, *more, *rest])) for more in ([odd], [])]
+    posted = CALLERS["responses"].ask(Question())
+    async with open_rig(config_for("responses"), in_turn(*plays)) as rig:
+        seen = await rig.send(posted.body, path=posted.path)
+    assert CALLERS["responses"].gist(seen).text == "One."
+    assert b"additional_tools" not in seen.body

@@ -114,3 +114,14 @@ async def test_an_endings_stray_field_does_not_replace_the_messages_own(
     odd, count = re.subn(rb'"stop_reason": ?"', rb'"%b":0,\g<0>' % name.encode(), body)
     result = await Replay("anthropic", odd).judge(Play([odd]), stream=False)
     assert (count, result.violations, result.seen.text) == (1, [], "One.")
+
+
+@pytest.mark.parametrize("kind", ["tool_removal", "image", "server_tool_use"])
+async def test_a_block_that_could_not_come_back_is_not_passed_on(autojump_clock, kind):
+    start, *rest = frames("anthropic", ["One."])
+    opening = {"type": "content_block_start", "content_block": {"type": kind}}
+    events = [opening, {"type": "content_block_stop"}]
+    odd = [f"data: {json.dumps({**e, 'index': 9})}\n\n".encode() for e in events]
+    result = await Replay("anthropic", b"".join([start, *odd, *rest])).run()
+    assert result.violations == []
+    assert kind.encode() not in result.seen.body

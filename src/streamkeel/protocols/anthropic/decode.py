@@ -205,8 +205,6 @@ class AnthropicDecoder(FrameDecoder):
             if not all(label):
                 raise Failure(Cause.BAD_CALL)
             self._begin_call()
-        elif kind == "server_tool_use":
-            field_of(block, "id", str)  # or each later request would be refused for it
         self._hold(_BYTES_PER_BLOCK)
         self._held.begin(index, block)
 

@@ -7,9 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from streamkeel.core import marks
-from streamkeel.core.events import CutCall, Whole, WholeCall
-from streamkeel.core.failure import Cause, Failure, Json
+from streamkeel.core.events import CutCall, Sealed, Whole, WholeCall
+from streamkeel.core.failure import Cause, Failure, HttpError, Json
+from streamkeel.protocols.anthropic.collector import gathered
 from streamkeel.protocols.anthropic.pieces import sealed
+from streamkeel.protocols.anthropic.read_blocks import BlockReader
 from streamkeel.protocols.arguments import Repeats, as_object, is_blank
 
 T = TypeVar("T")
@@ -32,6 +34,15 @@ def label_of(block: Json) -> CallLabel | None:
     return field_of(block, "id", str), field_of(block, "name", str)
 
 
+def can_come_back(opening: Json, deltas: list[Json]) -> bool:
+    """Or the client's every later request would be refused for this block."""
+    try:
+        BlockReader().parts([opening, gathered(opening, deltas)], "")
+    except (HttpError, RecursionError):
+        return False
+    return True
+
+
 class HeldBlock(Struct):
     opening: Json
     arguments: list[str] = []
@@ -44,6 +55,11 @@ class HeldBlock(Struct):
         if given := self.opening.get("input"):
             return msgspec.json.encode(given).decode()
         return ""
+
+    def sealed(self, arguments: str | None = None) -> Sealed:
+        if not can_come_back(self.opening, self.deltas):
+            raise Failure(Cause.MALFORMED)
+        return sealed(self.opening, self.deltas, arguments)
 
 
 class HeldBlocks:
@@ -86,7 +102,7 @@ class HeldBlocks:
         held = self.open.pop(index)
         is_call = held.opening["type"].endswith("tool_use")
         if not is_call and not held.arguments:
-            deliver(sealed(held.opening, held.deltas))
+            deliver(held.sealed())
         elif not self._deliver_call(held, "".join(held.arguments), deliver):
             self._doubtful.append(held)
 
@@ -114,7 +130,7 @@ class HeldBlocks:
             return False
         label = label_of(held.opening)
         if label is None:
-            deliver(sealed(held.opening, held.deltas, arguments))
+            deliver(held.sealed(arguments))
         elif self._repeats.admit(label, arguments):
             call_id, name = label
             extras = {"opening": held.opening, "deltas": held.deltas}

@@ -32,6 +32,7 @@ from streamkeel.protocols.responses.outputs import (
     string_in,
     text_of,
 )
+from streamkeel.protocols.responses.read_items import can_come_back
 from streamkeel.protocols.responses.roster import Roster
 from streamkeel.protocols.responses.shapes import AnyItem, StreamEvent
 from streamkeel.protocols.responses.spelling import rest_of
@@ -144,6 +145,8 @@ class Assembler(FrameDecoder):
             self._seal(output)
 
     def _seal(self, output: OutputItem) -> None:
+        if self._is_native and not can_come_back(output.item):
+            raise Failure(Cause.MALFORMED)
         is_look_up = output.kind in _LOOK_UPS
         is_call = output.kind.endswith("_call") and not is_look_up
         self._has_called |= is_call

@@ -4,6 +4,8 @@ A reply's items make one message, and so do the outputs that answer it. A messag
 `extras` hold its `items`, and a part's hold its `item`, for a native route.
 """
 
+import sys
+
 from streamkeel.core.failure import HttpError, Json
 from streamkeel.core.prompt import (
     Document,
@@ -184,6 +186,15 @@ class ItemReader:
         if item.get("tools") or item.get("text"):
             return [Foreign(item["type"], in_words(item), False, {"item": item})]
         return []
+
+
+def can_come_back(item: Json) -> bool:
+    """Or the client's every later request would be refused for this output item."""
+    try:
+        ItemReader(ToolReader(), sys.maxsize, stored=False).read([item])
+    except (HttpError, RecursionError):
+        return False
+    return True
 
 
 def _thought(item: Json, where: str) -> Thought:
