@@ -76,6 +76,13 @@ def test_extras_that_no_decoder_makes_reach_no_writer(protocol, step):
 
 
 @pytest.mark.parametrize("protocol", CALLERS)
+@pytest.mark.parametrize("odd", [{"message": ""}, {"status": 529}], ids=str)
+def test_an_odd_last_word_makes_a_legal_error(protocol, odd):
+    last_word = {"step": "fail", "status": 503, "message": "No.", "cause": "busy"}
+    assert gist_of(protocol, last_word | odd).ending == "refused"
+
+
+@pytest.mark.parametrize("protocol", CALLERS)
 def test_a_later_releases_extras_pass(protocol):
     steps = [with_extras(START, new="a"), "One.", with_extras(FINISH, new="b")]
     assert gist_of(protocol, *steps).ending == "end"

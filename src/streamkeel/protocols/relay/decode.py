@@ -41,6 +41,7 @@ _REFUSALS = {
     503: Cause.BUSY,
     508: Cause.LOOP,
 }
+_INSTEAD = {529: 503}  # the contract lets no client see the first
 _LONGEST_LINE = 2 * sse.MAX_FRAME_BYTES  # a held call, with its quotes escaped
 
 
@@ -133,7 +134,8 @@ def failure_of(step: steps.FailStep) -> Failure:
         detail = detail.removeprefix(f"{cause.phrase}; ")  # we say that ourselves
         return Failure(cause, detail, delay=step.retry_after, fields=step.fields)
     cause = _CAUSES.get(step.cause, Cause.UPSTREAM_ERROR)
+    status = _INSTEAD.get(step.status, step.status)
     worded = HttpError(
-        step.status, step.message, retry_after=step.retry_after, fields=step.fields
+        status, step.message, retry_after=step.retry_after, fields=step.fields
     )
     return RelayedFailure(cause, step.detail, step.upstream, worded)

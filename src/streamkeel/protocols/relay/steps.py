@@ -90,7 +90,7 @@ class FailStep(WriterStep, tag="fail"):
     """The far end's last word on a reply, after all its own attempts."""
 
     status: Annotated[int, Meta(ge=400, le=599)]
-    message: str
+    message: Annotated[str, Meta(min_length=1)]
     retry_after: Annotated[float, Meta(ge=0, le=10**9)] | None = None
     fields: Json = {}
     cause: str | None = None  # none, if the gateway itself turned the request away
