@@ -1,5 +1,6 @@
 """HTTP/2 toward an upstream, on the mock clock."""
 
+import errno
 import logging
 import subprocess
 import sys
@@ -326,4 +327,24 @@ async def test_an_answer_before_the_request_is_whole(authority, autojump_clock):
     async with tls_gateway(authority, scene, answers, more=NO_RECOVERY) as rig:
         await text(rig, system="x" * 200_000)
         assert rig.trace.cause is Cause.TOO_LARGE
+        assert await text(rig) == "a"
+
+
+class NoDescriptorForHttp2:
+    @staticmethod
+    def find_spec(name, *_):
+        if name == "streamkeel.net.http2":
+            raise OSError(errno.EMFILE, "Too many open files")
+
+
+async def test_failing_to_load_is_a_passing_fault(
+    authority, monkeypatch, autojump_clock
+):
+    async with tls_gateway(authority, answers) as rig:
+        with monkeypatch.context() as patch:
+            patch.delitem(sys.modules, "streamkeel.net.http2", raising=False)
+            patch.setattr(sys, "meta_path", [NoDescriptorForHttp2, *sys.meta_path])
+            seen = await rig.send(question())
+        assert seen.status == 502
+        assert b"Too many open files" in seen.body
         assert await text(rig) == "a"

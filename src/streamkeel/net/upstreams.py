@@ -113,9 +113,12 @@ class Upstreams:
         dialled = await self._dialler.connect(url, protocols, access.proxy, access.pin)
         if dialled.protocol != HTTP2:
             return Http1Transport(dialled.wire, dialled.forwarder)
-        # Imported late, so that it takes no memory where nobody speaks it.
-        from streamkeel.net.http2 import Http2Transport
-
+        try:
+            # Imported late, so that it takes no memory where nobody speaks it.
+            from streamkeel.net.http2 import Http2Transport
+        except OSError as error:  # no descriptor was left to read it with
+            dialled.wire.close()
+            raise Failure(Cause.UNREACHABLE, error.strerror or "") from None
         return Http2Transport(dialled.wire, habits)
 
     def _body(self, access: Access, outbound: Outbound) -> bytes:
