@@ -30,7 +30,7 @@ HERE = Path(sys.executable)
 Started = contextlib.AbstractContextManager[Server]
 
 
-def _settings(url: str, key_variables: Iterable[str] = ("UPSTREAM_KEY",)) -> str:
+def settings_for(url: str, key_variables: Iterable[str] = ("UPSTREAM_KEY",)) -> str:
     """An upstream for each dialect, and a route to it for that dialect's model."""
     return "".join(
         f"""
@@ -56,25 +56,25 @@ def _serve(
 
 
 def streamkeel(python: Path, upstream: Upstream, record: bool = False) -> Started:
-    settings = _settings(upstream.url)
+    settings = settings_for(upstream.url)
     if record:
         settings += f'[recording]\ndirectory = "{RECORDINGS}"\nkeep = "all"'
     return _serve(settings, python=python)
 
 
 def without_ledger(upstream: Upstream) -> Started:
-    return _serve(_settings(upstream.url) + "[ledger]\nenabled = false")
+    return _serve(settings_for(upstream.url) + "[ledger]\nenabled = false")
 
 
 def with_key_pool(upstream: Upstream) -> Started:
-    return _serve(_settings(upstream.url, POOL), POOL)
+    return _serve(settings_for(upstream.url, POOL), POOL)
 
 
 @contextlib.contextmanager
 def over_tls(upstream: Upstream, http2: bool) -> Iterator[Server]:
     with nginx.front(upstream.port) as front:
         url = front.http2_url if http2 else front.http1_url
-        with _serve(_settings(url), {"SSL_CERT_FILE": str(front.ca_file)}) as server:
+        with _serve(settings_for(url), {"SSL_CERT_FILE": str(front.ca_file)}) as server:
             yield server
 
 
@@ -97,7 +97,9 @@ class Pair:
 def relay_pair(upstream: Upstream) -> Iterator[Pair]:
     """As `streamkeel pair` sets it up, with TLS between the ends."""
     with scratch_home() as home:
-        far_settings, near_settings = paired(home, _settings(upstream.url), free_port())
+        far_settings, near_settings = paired(
+            home, settings_for(upstream.url), free_port()
+        )
         with serve_for_load(home, far_settings) as far, _serve(near_settings) as near:
             yield Pair(near, far)
 
