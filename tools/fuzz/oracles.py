@@ -1,6 +1,7 @@
 """What must hold for any input. Each function raises if it does not."""
 
 from contextlib import suppress
+from unittest.mock import patch
 
 import msgspec
 
@@ -17,6 +18,7 @@ from streamkeel.lab.client import Seen, question
 from streamkeel.lab.dialects import DialectName
 from streamkeel.lab.rig import MODELS
 from streamkeel.observe import recording
+from streamkeel.protocols.anthropic import decode as anthropic_decode
 from streamkeel.protocols.anthropic.frontend import MESSAGES
 from streamkeel.protocols.errors.judge import classify
 
@@ -46,6 +48,10 @@ def stream(dialect: DialectName, data: bytes) -> None:
     content, stop_reason = gist(whole)
     same_reply = (content, stop_reason) == gist(in_pieces)
     assert same_reply, "the reply depends on where the reads end"
+    if dialect == "anthropic":
+        with patch.object(anthropic_decode, "bare_frame_in", lambda data: None):
+            the_long_way = reply_to(dialect, bodies, len(data) + 1)
+        assert the_long_way.body == whole.body, "the shortcut changes the reply"
 
     asked = question()["messages"]
     history = [*asked, {"role": "assistant", "content": content}, *asked]
