@@ -34,13 +34,14 @@ async def test_two_messages_may_share_an_index(autojump_clock):
     assert (result.violations, result.seen.text) == ([], "One. Two. Three.")
 
 
-async def test_an_item_that_could_not_come_back_is_asked_for_again(autojump_clock):
+@pytest.mark.parametrize("kind", ["additional_tools", "item_reference"])
+async def test_an_item_that_could_not_come_back_is_asked_again(autojump_clock, kind):
     created, *rest = responses_events(["One."])
-    item = {"type": "additional_tools"}
+    item = {"type": kind}
     odd = {"type": "response.output_item.done", "output_index": 9, "item": item}
     plays = [Play(numbered([created, *more, *rest])) for more in ([odd], [])]
     posted = CALLERS["responses"].ask(Question())
     async with open_rig(config_for("responses"), in_turn(*plays)) as rig:
         seen = await rig.send(posted.body, path=posted.path)
     assert CALLERS["responses"].gist(seen).text == "One."
-    assert b"additional_tools" not in seen.body
+    assert kind.encode() not in seen.body

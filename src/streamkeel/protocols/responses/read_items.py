@@ -194,7 +194,7 @@ def can_come_back(item: Json) -> bool:
         ItemReader(ToolReader(), sys.maxsize, stored=False).read([item])
     except (HttpError, RecursionError):
         return False
-    return True
+    return kind_of(item) != "item_reference"  # it could get an id of our making
 
 
 def _thought(item: Json, where: str) -> Thought:
