@@ -171,7 +171,7 @@ def test_a_key_file_as_people_save_it(tmp_path, end):
         (b"secret-of-some-length,secret-of-some-length", "no comma"),
         (b"secret secret", "no spaces"),
         (b"# none", "is empty"),
-        ("secret".encode("utf-16"), "not UTF-8"),
+        ("secret é".encode("cp1252"), "not UTF-8"),
     ],
 )
 def test_a_bad_key_file_is_named_by_its_line(tmp_path, data, named):

@@ -14,6 +14,7 @@ from msgspec import Meta, field
 from streamkeel.config import paths
 from streamkeel.config.table import SettingsError as SettingsError
 from streamkeel.config.table import Sha256, Table, convert
+from streamkeel.config.text_files import read_text
 from streamkeel.config.upstream import Upstream as Upstream
 from streamkeel.config.upstream import check_upstream
 from streamkeel.core.client import Purpose
@@ -23,6 +24,10 @@ from streamkeel.platforms import files, folders
 Seconds = Annotated[float, Meta(gt=0, le=10**7)]
 Count = Annotated[int, Meta(gt=0)]
 NO_HOME = Path("/nonexistent")
+_ESCAPE_IN_PATH = re.compile(
+    r'[^#]*(file|directory)\s*=\s*"(?=[A-Za-z]:\\|[~.]\\|\\\\)'
+    r'([^"\\]|\\\\)*+\\(?!u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})'
+)
 _OTHERS_FILE = re.compile(r'"Providers"\s*:|^model_list:', re.MULTILINE)
 CONFIG_HELP = f"the settings file (default: {folders.USUAL_CONFIG / 'config.toml'})"
 
@@ -178,7 +183,7 @@ def load(path: Path | None) -> Settings:
     if path is None:
         return Settings()
     try:
-        settings = parse(path.read_text(encoding="utf-8-sig"))
+        settings = parse(read_text(path))
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -198,6 +203,7 @@ def _make_private(path: Path) -> None:
 
 
 def parse(text: str) -> Settings:
+    _check_for_windows_slips(text)
     try:
         tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -215,6 +221,21 @@ def parse(text: str) -> Settings:
         raise SettingsError("set client_key_env or client_key_file, not both")
     _check_relay(settings)
     return settings
+
+
+def _check_for_windows_slips(text: str) -> None:
+    """TOML's own errors would not name the cause, and it finds a tab in "D:\\team"."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if "\0" in line:
+            raise SettingsError(
+                f"line {number} is UTF-16, as PowerShell's >> adds it; "
+                "paste the text with an editor instead"
+            )
+        if _ESCAPE_IN_PATH.match(line):
+            raise SettingsError(
+                f"line {number}: between double quotes, a backslash is an escape; "
+                "put the path in single quotes"
+            )
 
 
 def _check_relay(settings: Settings) -> None:
