@@ -27,6 +27,26 @@ def test_more_than_cmd_takes_is_refused_and_not_cut_short(tmp_path):
 
 
 def test_npms_launcher_is_passed_over_only_while_nobody_has_added_to_it(tmp_path):
+    (tmp_path / "claude.exe").touch()
     assert start(tmp_path, NPM_PROGRAM).program == tmp_path / "claude.exe"
     added_to = NPM_PROGRAM.replace("SETLOCAL", "SETLOCAL\r\nSET MINE=1")
     assert start(tmp_path, added_to).program.name == "cmd.exe"
+
+
+def test_a_launcher_whose_program_is_gone_says_which(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"claude\.exe, which is missing"):
+        start(tmp_path, NPM_PROGRAM)
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        '@"other.exe" %*',  # cmd.exe searches for it
+        '@"%OTHER%\\other.exe" %*',
+        '@"%~dp0\\other.exe" %* & pause',
+        '@"%~dp0\\tool.cmd" %*',  # itself
+    ],
+)
+def test_what_only_cmd_can_follow_is_left_to_it(tmp_path, launcher):
+    (tmp_path / "other.exe").touch()
+    assert start(tmp_path, launcher).program.name == "cmd.exe"

@@ -11,7 +11,7 @@ from daemon.helpers import WHOLE, Held, is_refused, streams
 
 from rig import gemini_cli
 from rig.children import free_port
-from rig.processes import wait_for
+from rig.processes import PATIENCE, wait_for
 from rig.wine import PIPED, PYTHON, STREAMKEEL, windows_path
 from streamkeel.lab.rig import KEY, settings_for
 
@@ -27,11 +27,40 @@ SHOW_JS = """#!/usr/bin/env -S node --no-warnings
 console.log(JSON.stringify([process.argv.slice(2), process.env]));
 process.exitCode = 7;
 """
+PNPM_LAUNCHER = r"""@SETLOCAL
+@IF NOT DEFINED NODE_PATH (
+  @SET "NODE_PATH=C:\Zoë\modules"
+) ELSE (
+  @SET "NODE_PATH=C:\Zoë\modules;%NODE_PATH%"
+)
+@IF EXIST "%~dp0\node.exe" (
+  "%~dp0\node.exe" --no-warnings "%~dp0\..\npm\show.js" %*
+) ELSE (
+  @SET PATHEXT=%PATHEXT:;.JS;=;%
+  node --no-warnings "%~dp0\..\npm\show.js" %*
+)
+"""
 # With Wine 8, Node.js cannot connect a socket on which it has set keepalive.
 NO_KEEPALIVE = """
 const net = require("net"), connect = net.connect;
 net.connect = (options, ...rest) => connect({ ...options, keepAlive: false }, ...rest);
 net.Socket.prototype.setKeepAlive = function () { return this };
+"""
+# As pip's streamkeel.exe and a virtual environment's python.exe do: the job ends with
+# the launcher, and the children of its one process leave it.
+AS_PIPS_LAUNCHER = """
+import ctypes, subprocess, sys
+from streamkeel.platforms.windows_api import _kernel, _limit
+job = ctypes.c_void_p(_kernel.CreateJobObjectW(None, None))
+_limit(job, 0x2000 | 0x1000)
+process = subprocess.Popen(sys.argv[1:])
+assert _kernel.AssignProcessToJobObject(job, ctypes.c_void_p(process._handle))
+sys.exit(process.wait())
+"""
+LEAVES_BEHIND = """
+import subprocess as s, sys
+nowhere = dict(stdin=s.DEVNULL, stdout=s.DEVNULL, stderr=s.DEVNULL)
+s.Popen(sys.argv[1:], creationflags=s.DETACHED_PROCESS, **nowhere)
 """
 WAITS = """
 import json, os, signal, sys, time
@@ -95,6 +124,23 @@ def test_npms_launcher_is_given_any_text(windows, tools):
     assert KEY.encode() not in done.stdout
 
 
+def test_the_launchers_of_scoop_yarn_and_pnpm_are_given_any_text(windows, tools):
+    """Here each starts the next."""
+    yarns = windows_path(tools / "yarn.cmd")
+    launchers = {
+        "scoop.cmd": f'@rem {yarns}\n@"{yarns}"  %*\n',
+        "yarn.cmd": '@"%~dp0\\pnpm.CMD"   %*\n',
+        "pnpm.CMD": PNPM_LAUNCHER,
+    }
+    for name, text in launchers.items():
+        (tools / name).write_text(text, encoding="utf-8", newline="\r\n")
+    texts, own = [*TEXTS, "%OS%", "two\nlines"], {"NODE_PATH": "D:\\mine"}
+    done = windows.run(*PIPED, *RUN, "scoop", *texts, env=own, path=[tools])
+    arguments, env = json.loads(done.stdout)
+    assert (arguments, done.returncode) == (texts, 7)
+    assert env["NODE_PATH"] == "C:\\Zoë\\modules;D:\\mine"
+
+
 def test_any_other_launcher_gets_its_arguments_through_cmd_as_text(windows, tools):
     """But for `%`: Wine's cmd.exe, unlike Windows', expands what it has expanded."""
     own_launcher(tools / "codex.cmd")
@@ -155,6 +201,17 @@ def test_a_command_does_not_outlive_a_run_that_is_killed(windows):
         assert not is_refused(url)
         windows.run("taskkill", "/f", "/pid", pid)
         wait_for(lambda: is_refused(url), "the command to end")
+
+
+def test_what_the_command_has_opened_outlives_a_run_that_ends(windows):
+    """Such as a browser for its login."""
+    browser = (PYTHON.name, "-c", WAITS + "open('survived', 'w')")
+    command = (*RUN, "python", "-c", LEAVES_BEHIND, *browser)
+    with windows.started(PYTHON, "-c", AS_PIPS_LAUNCHER, *command) as launcher:
+        assert launcher.wait(PATIENCE) == 0
+        environment_of_command(windows)
+        (windows.folder / "end").touch()
+        wait_for((windows.folder / "survived").exists, "the browser")
 
 
 def test_the_real_gemini_cli_answers_through_npms_launcher(windows, tools, up):

@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from streamkeel.platforms.package_launchers import launched_by
+
 _BATCH = (".bat", ".cmd")
 _RUNNABLE = (".com", ".exe", *_BATCH)
 # Nothing escapes a `%` within quotes. An empty part of a variable after it keeps it
@@ -19,19 +21,7 @@ _RUNNABLE = (".com", ".exe", *_BATCH)
 _PERCENT = "%%cd:~,%"
 _LONGEST_LINE = 8_000  # cmd.exe takes 8,191 characters, with the launcher's own
 _PLAIN = re.compile(r"[A-Za-z0-9_./:@+-]+")
-# All that npm writes before a launcher's last line, and the two forms of that line.
-_NPM_PREAMBLE = {
-    *("@ECHO off", "GOTO start", ":find_dp0", "SET dp0=%~dp0", "EXIT /b", ":start"),
-    *("SETLOCAL", "CALL :find_dp0", r'IF EXIST "%dp0%\node.exe" (', ") ELSE (", ")"),
-    *(r'SET "_prog=%dp0%\node.exe"', 'SET "_prog=node"'),
-    "SET PATHEXT=%PATHEXT:;.JS;=;%",
-}
-_NPM_PROGRAM = re.compile(r'"%dp0%\\(?P<target>[^"%]+\.exe)" +%\*')
-_NPM_SCRIPT = re.compile(
-    r"endLocal & goto #_undefined_# 2>NUL \|\| title %COMSPEC% & "
-    r"(set PATHEXT=%PATHEXT:;\.JS;=;% & )?"
-    r'"%_prog%" (?P<options>[\w =.-]*) "%dp0%\\(?P<target>[^"%]+)" %\*'
-)
+_MOST_LAUNCHERS = 4  # in a row; Yarn's start one another
 
 
 class WindowsStart(NamedTuple):
@@ -65,27 +55,32 @@ def start_of(command: list[str], env: Mapping[str, str]) -> WindowsStart:
     if program is None:
         os.stat(command[0])
         raise OSError(errno.ENOEXEC, f"not a program ({', '.join(_RUNNABLE)})")
-    words = [*(_behind_npm_launcher(program, env) or [str(program)]), *command[1:]]
+    words = [str(program), *command[1:]]
+    for _ in range(_MOST_LAUNCHERS):
+        words, env = _past_launcher(words, env)
     if words[0].lower().endswith(_BATCH):
         return _through_cmd(words, env)
     return WindowsStart(Path(words[0]), subprocess.list2cmdline(words), env)
 
 
-def _behind_npm_launcher(path: Path, env: Mapping[str, str]) -> list[str] | None:
-    """What it would start, if it is just as npm wrote it. That needs no cmd.exe."""
-    if path.suffix.lower() != ".cmd":
-        return None
-    text = path.read_text(encoding="utf-8", errors="replace")
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    if not lines or not _NPM_PREAMBLE.issuperset(lines[:-1]):
-        return None
-    if found := _NPM_PROGRAM.fullmatch(lines[-1]):
-        return [str(path.parent / found["target"])]
-    found = _NPM_SCRIPT.fullmatch(lines[-1])
-    node = find(str(path.with_name("node.exe")), env) or find("node", env)
-    if found is None or node is None:
-        return None
-    return [str(node), *found["options"].split(), str(path.parent / found["target"])]
+def _past_launcher(
+    words: list[str], env: dict[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """What a package manager's launcher would start, which needs no cmd.exe."""
+    launcher = Path(words[0])
+    launched = launched_by(launcher)
+    if launched is None:
+        return words, env
+    beside = str(launcher.with_name("node.exe"))
+    program = launched.program or find(beside, env) or find("node", env)
+    if program is None:
+        raise OSError(errno.ENOENT, f"{launcher} needs node, which is not in PATH")
+    if not program.is_file():
+        raise OSError(errno.ENOENT, f"{launcher} starts {program}, which is missing")
+    if launched.modules:
+        modules = filter(None, [launched.modules, env.get("NODE_PATH")])
+        env = env | {"NODE_PATH": ";".join(modules)}
+    return [str(program), *launched.arguments, *words[1:]], env
 
 
 def _through_cmd(words: list[str], env: dict[str, str]) -> WindowsStart:

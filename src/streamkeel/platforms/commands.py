@@ -53,12 +53,13 @@ if sys.platform == "win32":
         for number in signals.STOP:  # the console sends them to the command as well
             signal.signal(number, signal.SIG_IGN)
         with (
-            windows_api.children_die_with_us(),
             subprocess.Popen(
                 start.line, executable=start.program, env=start.env, close_fds=False
             ) as child,
+            windows_api.dies_with_us(child.pid),
         ):
             serve(Post(listener, log, child.pid, lambda: child.poll() is None))
+            child.wait()  # if the server has failed
         # Such as 0xC000013A, after Ctrl-C. `sys.exit` takes a signed number.
         return int.from_bytes(child.returncode.to_bytes(4), signed=True)
 

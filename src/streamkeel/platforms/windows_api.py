@@ -17,6 +17,7 @@ _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _security = ctypes.WinDLL("advapi32", use_last_error=True)
 _kernel.CreateFileW.restype = HANDLE
 _kernel.CreateJobObjectW.restype = HANDLE
+_kernel.OpenProcess.restype = HANDLE
 
 _THIS_PROCESS = HANDLE(-1)
 _INVALID_HANDLE = HANDLE(-1).value
@@ -29,6 +30,7 @@ _DACL = 4
 _PROTECTED = 0x8000_0000  # it inherits nothing from its folder
 _SDDL_REVISION = 1
 _TOKEN_QUERY, _TOKEN_USER = 8, 1
+_SET_QUOTA, _TERMINATE = 0x100, 1
 _EXTENDED_LIMITS = 9
 _BREAKAWAY_OK, _KILL_ON_JOB_CLOSE = 0x800, 0x2000
 
@@ -94,15 +96,20 @@ def replace_keeping_access(draft: Path, path: Path) -> None:
 
 
 @contextmanager
-def children_die_with_us() -> Iterator[None]:
-    """If we are killed within the block, so are all that we started, and theirs.
+def dies_with_us(pid: int) -> Iterator[None]:
+    """If we are killed within the block, so is that child, with all that it starts.
 
-    They inherit our job, whose one handle the system closes when we die. A sandbox
-    may refuse us a job, and we then do without.
+    They are in a job whose one handle the system closes when we die. A sandbox may
+    refuse us a job, and we then do without.
+
+    We stay out of it ourselves. Or it would be part of the job that pip's launcher has
+    put us in, whose end would kill a browser or an editor that the child has opened.
     """
     job = HANDLE(_kernel.CreateJobObjectW(None, None))
     _limit(job, _BREAKAWAY_OK | _KILL_ON_JOB_CLOSE)
-    _kernel.AssignProcessToJobObject(job, _THIS_PROCESS)
+    child = HANDLE(_kernel.OpenProcess(_SET_QUOTA | _TERMINATE, False, pid))
+    _kernel.AssignProcessToJobObject(job, child)
+    _kernel.CloseHandle(child)
     try:
         yield
     finally:
