@@ -11,12 +11,15 @@ import trustme
 from core.helpers import cut_after, goes_on_with
 from daemon.helpers import REPOSITORY, WHOLE, Held, is_refused, reserved_port, streams
 from platforms.helpers import tls_upstream
-from plays import error
+from plays import error, says
 
+from rig import fronts
 from rig.children import free_port
 from rig.processes import PATIENCE, send, wait_for
+from rig.relay import link_to
 from rig.wine import PYTHON, STREAMKEEL, windows_path
 from streamkeel.lab.client import question
+from streamkeel.lab.faulty_link import Mishap
 from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import in_turn
 
@@ -43,6 +46,33 @@ from streamkeel.observe.ledger.prices import Listing
 listing = Listing("https://api.anthropic.com", "claude-sonnet-4-5", "", 20_800)
 print(trio.run(look_up, [listing]))
 """
+USER_SITE = """
+import subprocess, sys
+from streamkeel.platforms.helpers import helper_options
+for options in ({}, helper_options()):
+    subprocess.call([sys.executable, "-m", "site", "--user-base"], **options)
+"""
+TO_NUL = """
+import subprocess, sys
+sys.exit(subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL))
+"""
+RECORD_WHILE_ONE_IS_VIEWED = """
+import os, pathlib
+from streamkeel.observe.folder import Folder, file_name
+folder = Folder()
+for number in range(5):
+    path = pathlib.Path(file_name(number, "cut", str(number)))
+    folder.add(path, b"ten bytes.", 30)
+    if number == 0:
+        viewer = path.open()
+print(*(name[-7] for name in sorted(os.listdir())))
+"""
+FIREWALL = """
+import ctypes
+from streamkeel.platforms.sockets import words_for
+ctypes.FormatError = str  # Wine has no words for it
+print(words_for(ctypes.WinError(10013).errno), words_for(10013))
+"""
 LOG_IN = """
 import requests, sys
 from streamkeel.net.login_session import login_session
@@ -64,11 +94,11 @@ def streamkeel(windows, command, settings, *arguments, **options):
 
 
 @contextmanager
-def serving(windows, *arguments):
+def serving(windows, *arguments, env=None):
     """On a console. It yields that and the gateway's address."""
     url = f"http://127.0.0.1:{free_port()}"
     command = (*STREAMKEEL, "serve", "--listen", url.removeprefix("http://"))
-    with windows.console(*command, *arguments, env=ENV) as console:
+    with windows.console(*command, *arguments, env=ENV | (env or {})) as console:
         console.wait_for("listening")
         yield console, url
 
@@ -112,6 +142,55 @@ def test_prices_come_from_a_process_of_their_own(windows):
     """The address is only looked up in a table."""
     done = windows.run(PYTHON, "-c", PRICE)
     assert b" output=15000.0" in done.stdout, done
+
+
+def test_that_process_finds_what_pip_installed_for_the_user(windows):
+    ours, its = windows.run(PYTHON, "-c", USER_SITE).stdout.splitlines()
+    assert ours == its
+
+
+def test_output_may_go_to_nul(windows):
+    usage = (*STREAMKEEL, "usage")  # which names the folder
+    done = windows.run(PYTHON, "-c", TO_NUL, *usage, env={"XDG_STATE_HOME": "中"})
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_ledger_may_be_on_a_share(windows):
+    server = windows.prefix / "dosdevices/unc/server"
+    server.mkdir(parents=True)
+    (server / "share").symlink_to(windows.folder)
+    (windows.folder / "ledger.db").touch()
+    done = windows.run(*STREAMKEEL, "usage", "--file", r"\\server\share\ledger.db")
+    assert b"has no requests" in done.stdout, done.stderr
+
+
+def test_a_recording_that_is_open_stays_and_the_next_oldest_goes(windows):
+    done = windows.run(PYTHON, "-c", RECORD_WHILE_ONE_IS_VIEWED)
+    assert done.stdout.split() == [b"0", b"3", b"4"], done.stderr
+
+
+def test_a_firewalls_refusal_is_looked_up_under_winsocks_number(windows):
+    assert windows.run(PYTHON, "-c", FIREWALL).stdout.split() == [b"10013", b"10013"]
+
+
+def test_a_port_in_use_is_not_shared(windows, up):
+    settings, taken = settings_for(up.url, top=WITH_KEY), up.url.removeprefix("http://")
+    status, said = streamkeel(windows, "serve", settings, "--listen", taken, env=ENV)
+    assert status == 2 and f"cannot listen on {taken}" in said
+
+
+def test_a_large_turn_over_http2_goes_on_from_a_cut(windows, up):
+    answer = " ".join(f"word{number}" for number in range(2_000))
+    up.script = in_turn(cut_after(answer[:9_000], silence=0.3), goes_on_with(answer))
+    asked = question(system="keel " * 1_000_000)
+    with fronts.front("nginx", int(up.url.rpartition(":")[2])) as front:
+        settings = settings_for(f"https://{fronts.NAME}:{front.port}", top=WITH_KEY)
+        (windows.folder / "config.toml").write_text(settings)
+        trust = {"SSL_CERT_FILE": windows_path(front.authority)}
+        with serving(windows, "--config", "config.toml", env=trust) as (console, url):
+            assert send(url, asked, CLIENT_KEY).text == answer
+            # Over HTTP/1.1, nginx would close the connection instead.
+            wait_for(lambda: "cause=reset" in "".join(console.screen.split()))
 
 
 def test_ctrl_c_lets_serve_finish_its_replies(windows, up):
@@ -195,7 +274,8 @@ def test_a_relay_pair_has_both_ends_on_windows(windows, up):
     far = windows.folder / "far.toml"
     far.write_text(settings_for(up.url, top=WITH_KEY), newline="\r\n")
     before = far.read_bytes()
-    address = f"127.0.0.1:{free_port()}"
+    port = free_port()
+    address = f"127.0.0.1:{port}"
     done = windows.run(*STREAMKEEL, "pair", "--config", far.name, address, env=ENV)
     assert done.returncode == 0, done.stderr
     after = far.read_bytes()
@@ -203,10 +283,20 @@ def test_a_relay_pair_has_both_ends_on_windows(windows, up):
     secrets = list(windows.folder.glob("relay*"))
     assert len(secrets) == 3 and all(map(is_private, secrets))
     assert not any(b"\r" in file.read_bytes() for file in secrets)
-    with serving(windows, "--config", far.name):
-        status, said = streamkeel(windows, "check", done.stdout.decode(), "--model=x")
-    assert status == 0 and "answered" in said
-    assert b"Say OK" in up.requests[-1].data
+    narrow = Mishap(bytes_up=300_000, bytes_down=100_000)
+    with serving(windows, "--config", far.name), link_to(port, lambda: narrow) as link:
+        near = done.stdout.decode().replace(f":{port}", f":{link.port}")
+        status, said = streamkeel(windows, "check", near, "--model=x")
+        assert status == 0 and "answered" in said
+        assert b"Say OK" in up.requests[-1].data
+
+        up.requests.clear()
+        up.script = says(answer := "⛵ keel " * 50_000)
+        (windows.folder / "near.toml").write_text(f"{WITH_KEY}\n{near}", "utf-16")
+        with serving(windows, "--config", "near.toml") as (_, url):
+            asked = question(system="keel " * 200_000)
+            assert send(url, asked, CLIENT_KEY).text == answer
+    assert len(up.requests) == 1 and len(link.deaths) > 3
 
 
 def test_replay_finds_no_violation(windows):

@@ -36,7 +36,7 @@ class Folder:
         self._as_we_left_it: tuple[Path, int] | None = None  # its path and mtime
 
     def add(self, path: Path, data: bytes, max_bytes: int) -> None:
-        """On `OSError` it leaves no partial file, and has deleted no old one."""
+        """If it cannot write, it leaves no partial file, and deletes no old one."""
         if len(data) > max_bytes:
             raise OSError(errno.EFBIG, "it is larger than recording.max_mb")
         folder = path.parent
@@ -47,11 +47,22 @@ class Folder:
         _write(path, data)
         self._files.append((path, len(data)))
         self._size += len(data)
-        while self._size > max_bytes:
-            oldest, size = self._files.popleft()
-            oldest.unlink(missing_ok=True)
-            self._size -= size
+        self._make_room(max_bytes)
         self._as_we_left_it = folder, folder.stat().st_mtime_ns
+
+    def _make_room(self, max_bytes: int) -> None:
+        """Windows deletes no file that a viewer has open, so the next oldest goes."""
+        held = []
+        while self._size > max_bytes and len(self._files) > 1:
+            oldest, size = self._files.popleft()
+            try:
+                oldest.unlink(missing_ok=True)
+                self._size -= size
+            except PermissionError:
+                held.append((oldest, size))
+        self._files.extendleft(reversed(held))
+        if self._size > max_bytes:
+            raise OSError(errno.EACCES, "old recordings cannot be deleted to make room")
 
     def _list(self, folder: Path) -> None:
         self._files.clear()

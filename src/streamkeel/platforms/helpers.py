@@ -6,7 +6,11 @@ import sys
 from typing import Any
 
 # Without SYSTEMROOT, Windows gives a process no random numbers and no sockets.
-_PASSED_ON = ("PYTHON", "HOME", "LD_LIBRARY_PATH", "SYSTEMROOT", "USERPROFILE")
+# Under APPDATA, its Python finds what `pip install --user` has installed.
+_PASSED_ON = (
+    *("PYTHON", "HOME", "LD_LIBRARY_PATH"),
+    *("SYSTEMROOT", "USERPROFILE", "APPDATA"),
+)
 
 
 def helper_options() -> dict[str, Any]:

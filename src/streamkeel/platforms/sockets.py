@@ -19,6 +19,8 @@ _UNACKNOWLEDGED_SECONDS = 60  # no probe is sent while data is unacknowledged
 # Python has no name for these two. Each takes seconds.
 _TCP_MAXRT = 5  # Windows
 _TCP_RXT_CONNDROPTIME = 0x80  # macOS
+_WINSOCK_BASE = 10_000
+_LOWERED = (9, 13, 14, 22, 24)  # EBADF, EACCES, EFAULT, EINVAL and EMFILE
 # How long a `local_pair` may take to deliver, and so a mock clock must wait to jump.
 PAIR_SECONDS = 0.01 if sys.platform == "win32" else 0
 
@@ -75,6 +77,9 @@ def words_for(code: int) -> str:
     if sys.platform == "win32":
         import ctypes
 
+        # Python lowers a few, such as a firewall's refusal, to C's own numbers.
+        if code in _LOWERED:
+            code += _WINSOCK_BASE
         return ctypes.FormatError(code).strip().rstrip(".")
     else:
         return os.strerror(code)

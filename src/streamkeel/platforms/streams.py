@@ -4,7 +4,7 @@ import errno
 import io
 import os
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 def prepare() -> None:
     """Windows would write to a pipe or a file in a legacy code page, with CRLF."""
     if sys.platform == "win32":
-        if sys.stdout and not sys.stdout.isatty():
+        if sys.stdout and not _is_console(sys.stdout):
             sys.stdout = _as_text(sys.stdout.fileno())
-        if sys.stderr and not sys.stderr.isatty():
+        if sys.stderr and not _is_console(sys.stderr):
             sys.stderr = _as_text(sys.stderr.fileno())
 
 
@@ -26,6 +26,11 @@ def write(descriptor: int, data: bytes) -> int:
             return file.write(data)
     else:
         return os.write(descriptor, data)
+
+
+def _is_console(stream: TextIO) -> bool:
+    """NUL is a terminal too, but Python gives it the legacy code page."""
+    return stream.isatty() and stream.encoding == "utf-8"
 
 
 def _as_text(descriptor: int) -> io.TextIOWrapper:

@@ -77,7 +77,7 @@ class LedgerFile:
             self.close()
         if self._connection is None:
             self._connection = sqlite3.connect(
-                f"{self.path.absolute().as_uri()}?{self._access()}",
+                f"{_uri_of(self.path)}?{self._access()}",
                 uri=True,
                 timeout=_LOCK_SECONDS,
                 isolation_level=None,
@@ -103,6 +103,14 @@ class LedgerFile:
         if connection is None:
             raise LedgerError("it is a link to nothing")
         return connection
+
+
+def _uri_of(path: Path) -> str:
+    """SQLite takes no host, so a Windows share's server must be part of the path."""
+    uri = path.absolute().as_uri()
+    if uri.startswith("file:///"):
+        return uri
+    return uri.replace("file://", "file:////", 1)
 
 
 def _has_tables(connection: sqlite3.Connection) -> bool:
