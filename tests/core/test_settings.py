@@ -141,6 +141,7 @@ def test_the_docs_name_every_key_and_their_example_loads():
     docs = Path(__file__).parents[2] / "docs"
     page = (docs / "settings.md").read_text()
     pages = page + (docs / "providers.md").read_text()
+    pages += (docs / "models.md").read_text()
     for table in settings.Table.__subclasses__():
         assert [key for key in table.__struct_fields__ if key not in pages] == []
     assert config(
