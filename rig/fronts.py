@@ -45,6 +45,7 @@ http {{
     location / {{
       proxy_pass http://127.0.0.1:{backend};
       proxy_http_version 1.1;
+      proxy_set_header X-Came-By $server_protocol;
       proxy_buffering off;
       proxy_read_timeout 300s;
     }}

@@ -189,8 +189,9 @@ def test_a_large_turn_over_http2_goes_on_from_a_cut(windows, up):
         trust = {"SSL_CERT_FILE": windows_path(front.authority)}
         with serving(windows, "--config", "config.toml", env=trust) as (console, url):
             assert send(url, asked, CLIENT_KEY).text == answer
-            # Over HTTP/1.1, nginx would close the connection instead.
-            wait_for(lambda: "cause=reset" in "".join(console.screen.split()))
+            console.wait_for("outcome=recovered")
+    protocols = [request.headers["x-came-by"] for request in up.requests]
+    assert protocols == ["HTTP/2.0"] * 2
 
 
 def test_ctrl_c_lets_serve_finish_its_replies(windows, up):
