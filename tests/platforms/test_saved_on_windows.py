@@ -8,24 +8,29 @@ from streamkeel.config import settings
 from streamkeel.config.keys import read_key
 from streamkeel.config.settings import SettingsError
 
-ENCODINGS = ["utf-8", "utf-16-le", "utf-16-be"]
-
 
 def save(path, text, encoding):
     path.write_text("\ufeff" + text, encoding, newline="\r\n")
     return path
 
 
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_settings_and_keys_are_read_by_their_mark(tmp_path, encoding):
-    key = save(tmp_path / "Zoë's key", "a-key\n", encoding)
-    file = save(tmp_path / CONFIG_NAME, f'client_key_file = "{key}"\n', encoding)
+def test_settings_and_keys_may_have_a_mark(tmp_path):
+    key = save(tmp_path / "Zoë's key", "a-key\n", "utf-8")
+    file = save(tmp_path / CONFIG_NAME, f'client_key_file = "{key}"\n', "utf-8")
     named = settings.load(file).client_key_file
     assert read_key("client_key", None, named, {}) == "a-key"
 
 
-def test_pair_adds_to_settings_in_utf_16(tmp_path):
-    file = save(tmp_path / CONFIG_NAME, "# Zoë\n", "utf-16-le")
+def test_utf_16_is_refused_by_name(tmp_path):
+    file = save(tmp_path / CONFIG_NAME, "[log]\n", "utf-16-le")
+    with pytest.raises(SettingsError, match="not UTF-8"):
+        settings.load(file)
+    with pytest.raises(SettingsError, match="not UTF-8"):
+        read_key("client_key", None, str(file), {})
+
+
+def test_pair_adds_to_settings_from_notepad(tmp_path):
+    file = save(tmp_path / CONFIG_NAME, "# Zoë\n", "utf-8")
     assert pair(tmp_path, "127.0.0.1").returncode == 0
     assert file.read_bytes().startswith("# Zoë\r\n".encode())
     assert settings.load(file).relay.listen

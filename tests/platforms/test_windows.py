@@ -293,7 +293,7 @@ def test_a_relay_pair_has_both_ends_on_windows(windows, up):
 
         up.requests.clear()
         up.script = says(answer := "⛵ keel " * 50_000)
-        (windows.folder / "near.toml").write_text(f"{WITH_KEY}\n{near}", "utf-16")
+        (windows.folder / "near.toml").write_text(f"{WITH_KEY}\n{near}", "utf-8-sig")
         with serving(windows, "--config", "near.toml") as (_, url):
             asked = question(system="keel " * 200_000)
             assert send(url, asked, CLIENT_KEY).text == answer

@@ -13,7 +13,6 @@ import tomlkit
 from streamkeel.config import settings
 from streamkeel.config.keys import read_key, secret_path
 from streamkeel.config.settings import Settings, SettingsError, split_address
-from streamkeel.config.text_files import read_text
 from streamkeel.daemon import certificate
 from streamkeel.net.proxies import is_loopback
 from streamkeel.platforms.files import create_private, move_over
@@ -202,7 +201,7 @@ def _write_private(path: Path, data: bytes) -> None:
 
 def _save(path: Path, relay: dict[str, str]) -> None:
     """The rest of the file stays as the person wrote it."""
-    text = read_text(path, newline="") if path.exists() else ""
+    text = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
     document = tomlkit.parse(text)
     document.setdefault("relay", tomlkit.table()).update(relay)
     changed = tomlkit.dumps(document)

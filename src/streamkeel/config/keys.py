@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from streamkeel.config.table import SettingsError
-from streamkeel.config.text_files import read_text
 from streamkeel.config.upstream import Upstream
 
 GATEWAY_KEY_HEADER = b"x-streamkeel-key"
@@ -128,7 +127,7 @@ def _shown(variable: str) -> str:
 
 def _read(path: Path, where: str) -> str:
     try:
-        return read_text(path)
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SettingsError(f"{where}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -14,7 +14,6 @@ from msgspec import Meta, field
 from streamkeel.config import paths
 from streamkeel.config.table import SettingsError as SettingsError
 from streamkeel.config.table import Sha256, Table, convert
-from streamkeel.config.text_files import read_text
 from streamkeel.config.upstream import Upstream as Upstream
 from streamkeel.config.upstream import check_upstream
 from streamkeel.core.client import Purpose
@@ -183,7 +182,7 @@ def load(path: Path | None) -> Settings:
     if path is None:
         return Settings()
     try:
-        settings = parse(read_text(path))
+        settings = parse(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
