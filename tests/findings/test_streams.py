@@ -107,12 +107,13 @@ def test_branches_inside_each_other_do_not_multiply_a_schema():
 
 
 @pytest.mark.parametrize("name", ["type", "content", "model", "usage"])
+@pytest.mark.parametrize("stream", [False, True])
 async def test_an_endings_stray_field_does_not_replace_the_messages_own(
-    autojump_clock, name
+    autojump_clock, name, stream
 ):
     body = b"".join(frames("anthropic", ["One."]))
     odd, count = re.subn(rb'"stop_reason": ?"', rb'"%b":0,\g<0>' % name.encode(), body)
-    result = await Replay("anthropic", odd).judge(Play([odd]), stream=False)
+    result = await Replay("anthropic", odd).judge(Play([odd]), stream=stream)
     assert (count, result.violations, result.seen.text) == (1, [], "One.")
 
 

@@ -108,7 +108,7 @@ def _gather(message: Json, event: Json) -> None:
             blocks[-1]["input"] = json.loads(arguments)
         case "message_delta":
             usage = {**message["usage"], **event["usage"]}
-            message.update(event["delta"], usage=usage)
+            message.update(event["delta"], usage=usage, content=blocks)
 
 
 _GROWN_BY = {
