@@ -14,7 +14,8 @@ from streamkeel.routing.config import Config
 from streamkeel.routing.models import facts_for
 
 COUNT = "/v1/messages/count_tokens"
-PAGE = (Path(__file__).parents[2] / "docs" / "providers.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "providers.md").read_text(encoding="utf-8")
 EXAMPLES = dict(
     re.findall(r"^### ([^\n]+)\n(?:(?!^#).)*?^```toml\n(.*?)^```", PAGE, re.M | re.S)
 )
@@ -263,6 +264,7 @@ def test_the_documented_settings_work(provider):
 
 
 def test_the_docs_name_every_model_setting():
+    page = (DOCS / "models.md").read_text(encoding="utf-8")
     assert [
-        name for name in settings.Model.__struct_fields__ if f"`{name}`" not in PAGE
+        name for name in settings.Model.__struct_fields__ if f"`{name}`" not in page
     ] == []
