@@ -1,5 +1,7 @@
 """Client requests that the fuzzer found."""
 
+import pytest
+
 from streamkeel.lab.client import question
 from streamkeel.lab.rig import config_for, open_rig
 from streamkeel.lab.upstream import Play, in_turn
@@ -26,3 +28,13 @@ async def test_a_tool_result_inside_a_document_is_refused_by_name(autojump_clock
     assert seen.status == 400
     message = seen.json["error"]["message"]
     assert "source.content[0]: a `tool_result` block cannot be inside" in message
+
+
+@pytest.mark.parametrize("kind", ["functionCall", "functionResponse"])
+async def test_a_function_inside_a_gemini_response_is_refused(autojump_clock, kind):
+    result = {"name": "read", "parts": [{kind: {"name": "read"}}]}
+    body = {"contents": [{"parts": [{"functionResponse": result}]}]}
+    async with open_rig(config_for("openai"), in_turn(Play())) as rig:
+        seen = await rig.send(body, path="/v1beta/models/m:generateContent")
+    assert seen.status == 400
+    assert "functionResponse.parts[0]: a function's" in seen.json["error"]["message"]

@@ -3,7 +3,7 @@
 import base64
 import mimetypes
 
-from streamkeel.core.failure import Json
+from streamkeel.core.failure import HttpError, Json
 from streamkeel.core.prompt import (
     Document,
     Foreign,
@@ -52,7 +52,11 @@ def _result(extras: Json, where: str) -> ToolResult:
     response = result.response or {}
     parts: list[Part] = [Text(_words_of(response))]
     for index, inner in enumerate(listed(given.get("parts"))):
-        parts.append(part_of(inner, f"{where}.parts[{index}]"))
+        inside = f"{where}.parts[{index}]"
+        parts.append(part_of(inner, inside))
+        if isinstance(parts[-1], ToolCall | ToolResult):
+            problem = "a function's call or response cannot be inside a response"
+            raise HttpError(400, f"{inside}: {problem}")
     failed = bool(response.get("error")) and "output" not in response
     return ToolResult(parts, extras, call_id=result.id or "", failed=failed)
 
