@@ -31,6 +31,11 @@ def test_a_call_that_comes_twice_is_delivered_once(protocol):
     assert gist.calls == [("read", {})]
 
 
+def test_a_call_before_a_stop_sequence_is_still_run():
+    gist = gist_of("openai", CALL, "One.", FINISH | {"stop": "SEQUENCE"})
+    assert gist.ending == "call"
+
+
 @pytest.mark.parametrize("protocol", CALLERS)
 def test_only_gemini_has_calls_with_no_id(protocol):
     gist = gist_of(protocol, "One.", CALL | {"id": ""}, FINISH | {"stop": "CALL"})

@@ -151,6 +151,8 @@ class ChatWriter(ABC):
         return delta
 
     def _finish_reason(self, stop: Stop) -> str:
+        if stop is Stop.SEQUENCE and self._calls:
+            stop = Stop.CALL  # on `stop`, a client would not run them
         if stop is Stop.CALL and self._is_legacy:
             return "function_call"
         if stop is Stop.REFUSAL and self._fields == ("refusal",) and not self._calls:
