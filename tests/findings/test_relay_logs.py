@@ -91,3 +91,10 @@ def test_an_odd_last_word_makes_a_legal_error(protocol, odd):
 def test_a_later_releases_extras_pass(protocol):
     steps = [with_extras(START, new="a"), "One.", with_extras(FINISH, new="b")]
     assert gist_of(protocol, *steps).ending == "end"
+
+
+def test_an_empty_part_is_not_joined_to_a_documents_text():
+    lines = [{"status": 200, "headers": []}, "One.", with_extras({"step": "sealed"})]
+    log = "".join(json.dumps(line) + "\n" for line in [*lines, FINISH]).encode()
+    seen = near_end(prompt_for("gemini", asked("gemini", stream=False)), log, 9)
+    assert CALLERS["gemini"].gist(seen).text == "One."

@@ -43,7 +43,7 @@ class PartCollector(PartWriter):
 
 
 def _continues(first: Json, part: Json) -> bool:
-    if "text" not in first or not part.keys() <= _TEXT_FIELDS:
+    if "text" not in first or "text" not in part or part.keys() - _TEXT_FIELDS:
         return False
     return first.get("thought") == part.get("thought")
 
