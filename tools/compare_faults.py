@@ -31,6 +31,7 @@ from streamkeel.lab.rig import settings_for
 from streamkeel.lab.upstream import Play, json_play
 from tools.bench import gateways, install
 from tools.bench.routes import GEMINI
+from tools.markdown import markdown_table
 
 WORDS = [f"word{number:03}" for number in range(200)]
 ANSWER = " ".join(WORDS)
@@ -222,12 +223,9 @@ async def table(cases, version):
             for path in PATHS:
                 nursery.start_soon(fill, case, path)
                 await trio.sleep(START_GAP)
-    rows = [
-        ["Fault", *(f"{name} ({dialect.title()})" for name, dialect in PATHS)],
-        ["---"] * (1 + len(PATHS)),
-        *([case.name, *(cells[case, path] for path in PATHS)] for case in cases),
-    ]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    head = ["Fault", *(f"{name} ({dialect.title()})" for name, dialect in PATHS)]
+    rows = ([case.name, *(cells[case, path] for path in PATHS)] for case in cases)
+    return markdown_table(head, rows)
 
 
 def main():

@@ -27,6 +27,7 @@ from streamkeel.lab.model import turns
 from streamkeel.lab.rig import settings_for
 from streamkeel.lab.slow_model import DONE, THOUGHTS, Link, SlowModel
 from streamkeel.lab.upstream import Play
+from tools.markdown import markdown_table
 
 TOKENS_A_SECOND = 50
 BYTES_A_TOKEN = 4
@@ -205,14 +206,14 @@ async def table(seconds, version):
         for phase, path in itertools.product((*PHASES, None), PATHS):
             nursery.start_soon(fill, path, phase)
             await trio.sleep(START_GAP)
-    rows = [["Cut in", *PATHS], ["---"] * (1 + len(PATHS))]
+    rows = []
     for phase in PHASES:
         cells = (cell(costs[path, phase], costs[path, None]) for path in PATHS)
         rows.append([phase.capitalize(), *cells])
     nothing = Cost(0, 0, 0, 0)
     uncut = (cell(costs[path, None], nothing) for path in PATHS)
     rows.append(["The whole reply, uncut", *uncut])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return markdown_table(["Cut in", *PATHS], rows)
 
 
 def main():

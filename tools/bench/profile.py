@@ -16,6 +16,7 @@ from pathlib import Path
 
 from rig.children import WITH_TOOLS, scratch_home
 from rig.processes import serve_for_load
+from tools.markdown import markdown_table
 
 from . import counter, gateways, prompts, scenarios, upstream
 from .load import SETTLE_SECONDS, Subject, until_at_rest
@@ -85,13 +86,13 @@ async def _kernels_share(subject: Subject, scenario) -> float:
 async def _report(subject: Subject) -> None:
     await scenarios.tiny(subject)
     await until_at_rest(subject)
-    print("| Load | Kernel's share | Bytecodes |", " | ".join(PARTS), "|")
-    print("|---" * (3 + len(PARTS)) + "|")
+    rows = []
     for name, (scenario, make_prompt, units) in LOADS.items():
         kernel = await _kernels_share(subject, scenario)
         counts = await _bytecodes(subject, make_prompt)
-        shares = " | ".join(f"{counts[part] / counts.total():.0%}" for part in PARTS)
-        print(f"| {name} | {kernel:.0%} | {counts.total() / units:,.0f} | {shares} |")
+        shares = (f"{counts[part] / counts.total():.0%}" for part in PARTS)
+        rows.append([name, f"{kernel:.0%}", f"{counts.total() / units:,.0f}", *shares])
+    print(markdown_table(["Load", "Kernel's share", "Bytecodes", *PARTS], rows))
 
 
 def main(route: str = "anthropic") -> None:

@@ -2,7 +2,8 @@
 
 import os
 import platform
-from collections.abc import Iterable, Sequence
+
+from tools.markdown import markdown_table
 
 from . import install
 from .gateways import BASELINE, GATEWAYS, US
@@ -22,7 +23,7 @@ def markdown(results: Results) -> str:
             "Ten times the usual size": _sizes(results),
         }
     sections |= {
-        "Failures": _table(
+        "Failures": markdown_table(
             ["Scenario", "Route", "Gateway", "Why"],
             (
                 [*case, " ".join(why.split()).replace("|", "/")]
@@ -73,7 +74,7 @@ def _beside_baseline(results: Results) -> str:
             cells = [_cell(results, theirs, name), _cell(results, ours, name)]
             ratio = _ratio(results.median(ours, name), results.median(theirs, name))
             rows.append([ours.scenario, ours.route, name, *cells, ratio])
-    return _table(["Scenario", "Route", "Figure", BASELINE, US, "Ratio"], rows)
+    return markdown_table(["Scenario", "Route", "Figure", BASELINE, US, "Ratio"], rows)
 
 
 def _ratio(ours: float, theirs: float) -> str:
@@ -83,7 +84,7 @@ def _ratio(ours: float, theirs: float) -> str:
 
 
 def _beside_peers(results: Results) -> str:
-    return _table(
+    return markdown_table(
         ["Scenario", "Route", "Gateway", "Figure", "Value"],
         (
             [*case, name, _cell(results, case, name)]
@@ -95,7 +96,7 @@ def _beside_peers(results: Results) -> str:
 
 
 def _alone(results: Results) -> str:
-    return _table(
+    return markdown_table(
         ["Scenario", "Route", "Figure", US],
         (
             [case.scenario, case.route, name, _cell(results, case, name)]
@@ -119,7 +120,9 @@ def _sizes(results: Results) -> str:
             rows.append(
                 [label, name, *(_cell(results, case, name) for case in pair), growth]
             )
-    return _table(["What grows", "Figure", "Usual", "Ten times", "Growth"], rows)
+    return markdown_table(
+        ["What grows", "Figure", "Usual", "Ten times", "Growth"], rows
+    )
 
 
 def _targets(results: Results) -> str:
@@ -131,7 +134,7 @@ def _targets(results: Results) -> str:
         return f"{limit:g}, **missed**"
 
     measured = ratios(results)
-    table = _table(
+    table = markdown_table(
         ["Measure", "Against", "Load", "Ours", "Theirs", "Ratio", "Limit", "Goal"],
         (
             [
@@ -167,9 +170,3 @@ def _cell(results: Results, case: Case, figure: str) -> str:
     if len(values) == 1:
         return median
     return f"{median} ({number(min(values))} to {number(max(values))})"
-
-
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    body = list(rows)
-    lines = [head, ["---"] * len(head), *body] if body else []
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
