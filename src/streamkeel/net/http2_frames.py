@@ -34,8 +34,7 @@ class DataTally:
     """Takes a stream's plain DATA frames, and later shows h2 one frame for them all.
 
     h2 takes longer over a frame than all our other work on an event. It still keeps
-    the windows and checks the length, since it is told of every byte before it is
-    given any other frame.
+    the windows, since it is told of every byte before it is given any other frame.
     """
 
     __slots__ = ("_mark", "_stream_number", "_untold")

@@ -63,9 +63,7 @@ class _TetheredBody(httpx.AsyncByteStream):
         self._early = b""  # of the body; it came with the head
         self._requests = 0
         self._failed_tries = 0  # in a row
-        self._rebuffs = (
-            0  # connections that were made and brought nothing, before any did
-        )
+        self._rebuffs = 0  # connections that brought nothing, before any did
         self._was_attached = False
         self._is_under_way = True  # for all we know, the upstream is working on it
         self._upload_seconds = tether.silence
