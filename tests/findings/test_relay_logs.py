@@ -48,9 +48,10 @@ def test_only_gemini_has_calls_with_no_id(protocol):
     [
         ["One.", FINISH | {"stop": "CALL"}],
         [{"step": "think", "text": "Hm."}, FINISH],
+        [{"step": "think", "text": "Hm."}, FINISH | {"stop": "SEQUENCE"}],
         ["One.", FINISH | {"usage": {"output": -1}}],
     ],
-    ids=["no call", "no answer", "odd counts"],
+    ids=["no call", "no answer", "no sequence was set", "odd counts"],
 )
 def test_an_ending_must_fit_the_reply(protocol, steps):
     assert gist_of(protocol, *steps).ending == "cut"

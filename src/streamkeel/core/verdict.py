@@ -4,10 +4,8 @@ from streamkeel.core.delivery import Delivery
 from streamkeel.core.dialect import Ask
 from streamkeel.core.events import Stop
 from streamkeel.core.failure import Cause, Failure
-from streamkeel.core.prompt import ToolResult, last_spoken
+from streamkeel.core.prompt import Prompt, ToolResult, last_spoken
 from streamkeel.core.schema import check_answer
-
-_MAY_BE_EMPTY = (Stop.LIMIT, Stop.SEQUENCE, Stop.REFUSAL)
 
 
 def judge_ending(stop: Stop, ask: Ask, delivery: Delivery) -> Stop:
@@ -34,4 +32,10 @@ def _may_be_empty(stop: Stop, ask: Ask) -> bool:
         last = last_spoken(ask.messages)
         parts = last.parts if last else ()
         return any(isinstance(part, ToolResult) for part in parts)
-    return stop in _MAY_BE_EMPTY
+    return explains_no_answer(stop, ask.prompt)
+
+
+def explains_no_answer(stop: Stop, prompt: Prompt) -> bool:
+    if stop is Stop.SEQUENCE:
+        return bool(prompt.stop_sequences)  # or else the client sees an ordinary end
+    return stop in (Stop.LIMIT, Stop.REFUSAL)

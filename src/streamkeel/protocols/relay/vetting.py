@@ -13,9 +13,9 @@ from streamkeel.core.events import (
     WholeCall,
 )
 from streamkeel.core.prompt import Prompt, ToolCall
+from streamkeel.core.verdict import explains_no_answer
 from streamkeel.protocols.relay.extras import FITS
 
-_MAY_BE_EMPTY = (Stop.LIMIT, Stop.SEQUENCE, Stop.REFUSAL)
 _MOST_TOKENS = 2**63
 
 
@@ -68,7 +68,7 @@ class Vetting:
             return False
         if stop is Stop.END:
             return self._has_answered or self._follows_a_call()
-        return self._has_answered or stop in _MAY_BE_EMPTY
+        return self._has_answered or explains_no_answer(stop, self._prompt)
 
     def _follows_a_call(self) -> bool:
         """Some upstreams may then have nothing to add."""
