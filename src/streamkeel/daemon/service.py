@@ -10,7 +10,6 @@ import trio
 
 from streamkeel.daemon import memory
 from streamkeel.daemon.pinned import pin_own_modules
-from streamkeel.daemon.rounds import Rounds
 from streamkeel.observe.ledger.place import ledger_path
 from streamkeel.platforms import signals
 from streamkeel.platforms.resources import raise_file_limit
@@ -59,15 +58,12 @@ class Service:
         raise_file_limit()
         memory.collect_less_often()
         memory.reuse_large_blocks()
-        rounds = Rounds(lambda: self._gateway.open_requests)
-        trio.lowlevel.add_instrument(rounds)
         async with trio.open_nursery() as bookkeeping:
             self._start_ledger(bookkeeping)
             pin_own_modules()
             await when_ready()
             await self._serve()
             bookkeeping.cancel_scope.cancel()  # only now has every attempt ended
-        trio.lowlevel.remove_instrument(rounds)  # a master lets the gateway go
 
     def _start_ledger(self, nursery: trio.Nursery) -> None:
         """Also while the settings turn it off, since a reload may turn it on."""

@@ -150,6 +150,15 @@ class _Http1Body(Body):
         pieces.clear()
         return data
 
+    def take_ready(self) -> bool:
+        if self._state is _IN_BODY:
+            try:
+                if (data := self._wire.receive_ready()) is not None:
+                    self._parse(data)
+            except OSError as error:
+                self._break(httpx.ReadError(str(error)))
+        return bool(self._pieces)
+
     def _parse(self, data: bytes) -> None:
         if not data:
             self._on_close()

@@ -15,7 +15,7 @@ from trio.lowlevel import wait_readable, wait_writable
 from streamkeel.net.habits import Habits
 from streamkeel.net.http2_session import Http2Session, Http2Stream, Lesson
 from streamkeel.net.transport import SEND_SECONDS, Body, Transport
-from streamkeel.net.wire import READ_SIZE, Wire
+from streamkeel.net.wire import Wire
 
 PONG_SECONDS = 10
 # A PING queues behind the request in every buffer on the way, so while the request
@@ -44,7 +44,7 @@ class Http2Transport(Transport):
         """An idle connection may have been sent a PING, new settings or a GOAWAY."""
         try:
             while self._session.is_reusable:
-                data = self._wire.receive_ready(READ_SIZE)
+                data = self._wire.receive_ready()
                 if data is None:
                     return True
                 self._take(data)
@@ -55,7 +55,7 @@ class Http2Transport(Transport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         stream = self._session.begin(request)
-        self._body = body = _Http2Body(stream, self._advance)
+        self._body = body = _Http2Body(stream, self._advance, self._take_ready)
         self._uploaded_at = trio.current_time()
         while not (stream.status or stream.is_over):
             await self._advance()
@@ -78,6 +78,16 @@ class Http2Transport(Transport):
             elif not await self._is_alive():
                 self._habits.note_missed_pong()
                 self._session.miss_pong()
+        except OSError as error:
+            self._session.lose(httpx.ReadError(str(error)))
+        if self._session.lessons:
+            self._learn()
+
+    def _take_ready(self) -> None:
+        try:
+            if (data := self._wire.receive_ready()) is not None:
+                self._take(data)
+                self._send()
         except OSError as error:
             self._session.lose(httpx.ReadError(str(error)))
         if self._session.lessons:
@@ -111,7 +121,7 @@ class Http2Transport(Transport):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(wake_on, wait_readable)
             nursery.start_soon(wake_on, wait_writable)
-        data = self._wire.receive_ready(READ_SIZE)
+        data = self._wire.receive_ready()
         if data is not None:
             self._take(data)
 
@@ -163,13 +173,17 @@ class _Http2Body(Body):
     """The data that came before a break is handed out before the error is."""
 
     def __init__(
-        self, stream: Http2Stream, advance: Callable[[], Awaitable[None]]
+        self,
+        stream: Http2Stream,
+        advance: Callable[[], Awaitable[None]],
+        take_ready: Callable[[], None],
     ) -> None:
         self.status = 0
         self.headers = []
         self.heard = trio.current_time()
         self._stream = stream
         self._advance = advance
+        self._take_ready = take_ready
 
     @property
     def complete(self) -> bool:
@@ -178,6 +192,11 @@ class _Http2Body(Body):
     @property
     def broken(self) -> bool:
         return self._stream.error is not None
+
+    def take_ready(self) -> bool:
+        if not self._stream.is_over:
+            self._take_ready()
+        return bool(self._stream.pieces)
 
     async def __anext__(self) -> bytes:
         stream = self._stream

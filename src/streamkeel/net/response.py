@@ -102,6 +102,12 @@ class Response:
         """Whether the end of the body is here, so that reading on will not wait."""
         return isinstance(self.chunks, Body) and self.chunks.complete
 
+    def body_under_way(self) -> Body | None:
+        """If it is read straight from a connection, and more of it is to come."""
+        if isinstance(self.chunks, Body) and not self.chunks.complete:
+            return self.chunks
+        return None
+
     def ended(self) -> None:
         self._ended = True
 

@@ -32,6 +32,10 @@ class Body(httpx.AsyncByteStream):
     def broken(self) -> bool:
         raise NotImplementedError
 
+    def take_ready(self) -> bool:
+        """Read what has come, with no waiting. True if the next piece is here now."""
+        raise NotImplementedError
+
     def __aiter__(self) -> Self:
         return self
 

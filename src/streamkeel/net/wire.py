@@ -94,29 +94,29 @@ class Wire:
     async def receive(self, most: int = READ_SIZE) -> bytes:
         """Empty at the end of the stream."""
         while True:
-            if self._error:
-                raise self._error
-            if self._ended:
-                return b""
-            await wait_readable(self.socket)
-            try:
-                data = self._stream.recv(most)
-            except _NOT_READY:
-                continue
-            if self._is_tls and data:
-                return self._with_further_records(data)
-            return data
+            if not (self._error or self._ended):
+                await wait_readable(self.socket)
+            data = self.receive_ready(most)
+            if data is not None:
+                return data
 
-    def receive_ready(self, most: int) -> bytes | None:
+    def receive_ready(self, most: int = READ_SIZE) -> bytes | None:
         """What the socket holds now, if anything.
 
         A request is nearly always there when we look. Not to wait for it, with the
         deadline that a wait needs, saves a tenth of a small request's work.
         """
+        if self._error:
+            raise self._error
+        if self._ended:
+            return b""
         try:
-            return self._stream.recv(most)
+            data = self._stream.recv(most)
         except _NOT_READY:
             return None
+        if self._is_tls and data:
+            return self._with_further_records(data)
+        return data
 
     def _with_further_records(self, first: bytes) -> bytes:
         """TLS gives one record a call, and each is often a single event."""

@@ -13,6 +13,7 @@ from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.bugs import log_bug
 from streamkeel.observe.trace import Outcome, Trace
 from streamkeel.runtime.alarm import Alarm
+from streamkeel.runtime.beat import NO_BEAT, Beat
 from streamkeel.runtime.outbox import Outbox, Tape
 from streamkeel.runtime.reader import Reader
 from streamkeel.runtime.sender import Flow, Sender
@@ -42,6 +43,7 @@ class Exchange:
         timeouts: Timeouts,
         trace: Trace,
         tape: Tape | None = None,
+        beat: Beat = NO_BEAT,
     ) -> None:
         now = trace.heard = trio.current_time()
         trace.records, trace.remarks = turn.records, turn.remarks.for_log
@@ -51,7 +53,7 @@ class Exchange:
         self._trace = trace
         self._deadline = now + timeouts.total
         self._sender = Sender(outbox, frontend, turn, trace, tape, now)
-        self._reader = Reader(turn, upstreams, self._sender, trace, tape)
+        self._reader = Reader(turn, upstreams, self._sender, trace, tape, beat)
         self._ticker_alarm = Alarm()
         self._watchdog_alarm = Alarm()
         self._failure: Failure | None = None

@@ -1,5 +1,7 @@
 """The upstream's side of an exchange."""
 
+import math
+
 import httpx
 import trio
 
@@ -10,6 +12,7 @@ from streamkeel.core.turn import Turn, TurnState
 from streamkeel.net.response import Response
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.trace import Trace
+from streamkeel.runtime.beat import Beat
 from streamkeel.runtime.outbox import Tape
 from streamkeel.runtime.sender import Sender
 
@@ -27,6 +30,7 @@ class Reader:
         sender: Sender,
         trace: Trace,
         tape: Tape | None,
+        beat: Beat,
     ) -> None:
         self.waits_for_client = False
         self._turn = turn
@@ -34,6 +38,7 @@ class Reader:
         self._sender = sender
         self._trace = trace
         self._tape = tape
+        self._beat = beat
         self._response: Response | None = None
         self._attempt_scope = trio.CancelScope()
 
@@ -122,6 +127,7 @@ class Reader:
     async def _relay(self, response: Response) -> None:
         turn, trace, sender = self._turn, self._trace, self._sender
         in_one_read = response.has_arrived()
+        last_read = -math.inf
         while turn.state is TurnState.READING:
             try:
                 data = await anext(response.chunks)
@@ -141,6 +147,18 @@ class Reader:
                 sender.pass_on(now)
             while sender.outbox.is_behind:
                 await self._wait_for_client()
+            is_quick = self._beat.suits(now - last_read, len(data))
+            if is_quick and await self._gather(response):
+                now = trio.current_time()  # so it stays on the beat
+            last_read = now
+
+    async def _gather(self, response: Response) -> bool:
+        """Waits for the beat. True if more of the body came meanwhile."""
+        body = response.body_under_way()
+        if body is None or self._turn.state is not TurnState.READING:
+            return False
+        await self._beat.wait()
+        return body.take_ready()
 
     def _body_ended(self, *, clean: bool) -> None:
         if self._tape:

@@ -20,6 +20,7 @@ from streamkeel.protocols import headers
 from streamkeel.routing.config import Config
 from streamkeel.routing.health import Health, Plan
 from streamkeel.routing.turns import planned_turn
+from streamkeel.runtime.beat import Beat
 from streamkeel.runtime.exchange import Exchange
 from streamkeel.runtime.outbox import Outbox
 from streamkeel.server.budget import Budget, Share
@@ -42,8 +43,9 @@ class Generation:
     """Reads a prompt within the gateway's limits, routes it, and runs its exchange."""
 
     def __init__(self, upstreams: Upstreams, health: Health, monitor: Monitor) -> None:
-        self.budget = Budget()
+        self.budget = budget = Budget()
         self.recorder: Recorder | None = None
+        self._beat = Beat(lambda: budget.requests)
         self._upstreams = upstreams
         self._health = health
         self._monitor = monitor
@@ -116,8 +118,10 @@ class Generation:
         tape = None
         if settings.recording:
             tape = self.start_recording().begin(client, config, prompt, plan, trace)
-        upstreams, timeouts = self._upstreams, settings.timeouts
-        await Exchange(outbox, frontend, turn, upstreams, timeouts, trace, tape).run()
+        upstreams, timeouts, beat = self._upstreams, settings.timeouts, self._beat
+        await Exchange(
+            outbox, frontend, turn, upstreams, timeouts, trace, tape, beat
+        ).run()
         self._keep_count(plan, turn, trace)
 
     def _keep_count(self, plan: Plan, turn: Turn, trace: Trace) -> None:
