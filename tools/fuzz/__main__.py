@@ -1,17 +1,19 @@
 import argparse
 import importlib.util
-import shutil
-import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tools.markdown import markdown_table
+
+from .runs import Run, fuzz
 from .seeds import ROOT
 from .targets import TARGETS
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
-        prog="python -m tools.fuzz", description="Fuzz the parsers, in turn."
+        prog="python -m tools.fuzz", description="Fuzz the parsers."
     )
     parser.add_argument(
         "targets",
@@ -21,6 +23,9 @@ def main() -> int:
     )
     parser.add_argument(
         "--seconds", type=float, default=60, help="of CPU, for each target"
+    )
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="how many targets run at once"
     )
     parser.add_argument(
         "--input",
@@ -46,40 +51,21 @@ def main() -> int:
         return 0
     if not importlib.util.find_spec("atheris"):
         parser.error("this needs atheris: pip install atheris")
-    passed = [
-        _fuzz(name, given.seconds, given.folder.resolve() / name)
-        for name in given.targets or TARGETS
-    ]
-    return not all(passed)
+    if given.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    names = dict.fromkeys(given.targets or TARGETS)  # two runs cannot share a folder
+    folder = given.folder.resolve()
 
+    def run_of(name: str) -> Run:
+        run = fuzz(name, given.seconds, folder / name)
+        print("\n".join(run.complaints or [f"{name}: nothing found"]), flush=True)
+        return run
 
-def _fuzz(name: str, seconds: float, folder: Path) -> bool:
-    """The corpus stays in `folder`, so the next run goes on from it."""
-    shutil.rmtree(folder / "findings", ignore_errors=True)
-    for part in ("corpus", "findings"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
-    command = [
-        sys.executable,
-        "-m",
-        f"{__package__}.worker",
-        name,
-        str(seconds),
-        str(folder),
-    ]
-    with (folder / "log").open("wb") as log:
-        status = subprocess.run(command, cwd=ROOT, env={}, stderr=log).returncode
-    findings = sorted((folder / "findings").iterdir())
-    for file in findings:
-        print(
-            f"FAILED: python -m tools.fuzz {name} --input {file}",
-            flush=True,
-        )
-    if status:
-        print(
-            f"FAILED: {name} ended with status {status}; see {folder / 'log'}",
-            flush=True,
-        )
-    return not (status or findings)
+    with ThreadPoolExecutor(given.jobs) as pool:
+        runs = list(pool.map(run_of, names))
+    print()
+    print(markdown_table(["Target", "Inputs", "Findings"], (run.row for run in runs)))
+    return any(run.complaints for run in runs)
 
 
 sys.exit(main())

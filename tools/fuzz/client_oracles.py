@@ -26,6 +26,7 @@ from streamkeel.protocols.relay.tether import RelayTether
 from streamkeel.protocols.responses.background import BackgroundTether
 from streamkeel.routing.config import Config
 
+from . import oracles
 from .exchanges import (
     AGAIN,
     FRONTEND,
@@ -40,7 +41,6 @@ from .exchanges import (
     reads,
     refusal,
 )
-from .oracles import check_prompt
 
 _OUR_SIGNATURE = base64.b64encode(b"streamkeel:1:g:")
 _NEAR_END = '[upstreams.up]\nkind = "streamkeel"\nbase_url = "http://localhost"'
@@ -70,7 +70,7 @@ def request(protocol: str, data: bytes) -> None:
     except HttpError as error:
         assert 400 <= error.status < 500, "the client's fault is taken for ours"
         return _check(protocol, refusal(frontend, error))
-    check_prompt(prompt)
+    oracles.check_prompt(prompt)
     for dialect in {protocol, _drawn_dialect(data)}:
         answer = _answer(dialect, prompt, data)
         _check(protocol, exchange(frontend, prompt, target_for(dialect), [answer]))
@@ -79,6 +79,13 @@ def request(protocol: str, data: bytes) -> None:
 def native_stream(protocol: DialectName, data: bytes) -> None:
     """The reply is legal, whatever the reads, and can come back as history."""
     _stream(protocol, protocol, data)
+
+
+def translated_stream(dialect: DialectName, data: bytes) -> None:
+    """For a Messages client, and then for one of a third protocol."""
+    oracles.stream(dialect, data)
+    others = [name for name in CALLERS if name not in (dialect, "anthropic")]
+    _stream(others[draw(data[::-1], len(others))], dialect, data)
 
 
 def background(data: bytes) -> None:
@@ -100,7 +107,7 @@ def envelope(data: bytes) -> None:
         step = msgspec.json.decode(refusal(RELAY, error).body, type=steps.FailStep)
         assert step.status < 500, "the near end's fault is taken for ours"
         return
-    check_prompt(prompt)
+    oracles.check_prompt(prompt)
     dialect = _drawn_dialect(data)
     answer = _answer(dialect, prompt, data)
     _check(prompt.protocol, _through_a_relay(prompt, dialect, [answer], data))
@@ -183,7 +190,9 @@ def _stream(protocol: str, dialect: DialectName, data: bytes) -> None:
         gists.append(_said(protocol, seen))
     assert gists[0] == gists[1], "the reply depends on where the reads end"
     if seen.status == 200:
-        check_prompt(prompt_for(protocol, caller.follow_up(posted, seen, "Go on.")))
+        oracles.check_prompt(
+            prompt_for(protocol, caller.follow_up(posted, seen, "Go on."))
+        )
 
 
 def _may_generate(protocol: str, path: str) -> bool:

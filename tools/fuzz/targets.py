@@ -32,7 +32,11 @@ def _for_each(names, title: str, row: Target) -> dict[str, Target]:
 _OWN_WORDS = "protocols/{}/*.py core/reply.py"
 _RELAY_WORDS = "protocols/relay/*.py core/events.py core/failure.py"
 TARGETS = {
-    **_for_each(DIALECTS, "{}", Target(oracles.stream, seeds.streams, _OWN_WORDS)),
+    **_for_each(
+        DIALECTS,
+        "{}",
+        Target(client_oracles.translated_stream, seeds.streams, _OWN_WORDS),
+    ),
     **_for_each(
         DIALECTS,
         "{}-native",

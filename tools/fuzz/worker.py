@@ -3,7 +3,7 @@
     worker TARGET CPU_SECONDS FOLDER
 
 A broken promise does not end the run. The shortest input for each is kept in
-FOLDER/findings.
+FOLDER/findings. At the end it prints how many inputs it tried.
 """
 
 import os
@@ -65,10 +65,9 @@ def main(name: str, seconds: float, folder: Path) -> None:
                 shortest[label] = len(data)
                 (folder / "findings" / label).write_bytes(data)
         if time.process_time() > deadline:
-            print(f"{name}: {runs} inputs", flush=True)
-            os._exit(
-                0
-            )  # libFuzzer can only count wall time, and takes an exception for a crash
+            print(runs, flush=True)
+            # libFuzzer can only count wall time, and takes an exception for a crash.
+            os._exit(0)
 
     def mutate(data: bytes, longest: int, seed: int) -> bytes:
         return (mutator(data, random.Random(seed)) or atheris.Mutate(data, longest))[
