@@ -1,12 +1,13 @@
 """The seam toward clients: a request's bytes go in, and a reply's bytes come out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
+from operator import attrgetter
 from typing import Protocol
 
 from msgspec import Struct
 
-from streamkeel.core.events import Channel, Finished, Usage, Whole
+from streamkeel.core.events import Channel, Event, Finished, Usage, Whole, WholeCall
 from streamkeel.core.failure import Failure, Headers, HttpError, Json
 from streamkeel.core.prompt import Prompt
 
@@ -64,6 +65,18 @@ class Writer(Protocol):
         """What is ready to be sent, and was not taken before."""
 
 
+class ReplyRules(Struct, frozen=True):
+    """What a protocol's decoder makes sure of, and its writer so takes unchecked.
+
+    A relay's near end holds the far end to them. Fields that we do not know always
+    fit, since that may be of a later release. Those that a writer makes never do.
+    """
+
+    fits: Callable[[Event], bool]  # of its extras; msgspec's errors also mean no
+    call_id: Callable[[WholeCall], str] = attrgetter("id")  # as the client gets it
+    needs_call_id: bool = True
+
+
 class Frontend(Protocol):
     """A wire format, as clients speak it to us."""
 
@@ -79,6 +92,9 @@ class Frontend(Protocol):
         """Raises an `HttpError` that names the fault, or `NoRoom`."""
 
     def writer(self, prompt: Prompt, request_id: str) -> Writer: ...
+
+    def reply_rules(self) -> ReplyRules:
+        """Only a near end needs them, so they are imported when it asks."""
 
     def word(self, error: HttpError) -> tuple[bytes, Headers]:
         """The body and headers of an error response.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from streamkeel.core.failure import Headers, HttpError
-from streamkeel.core.frontend import Frontend, Job, Writer
+from streamkeel.core.frontend import Frontend, Job, ReplyRules, Writer
 from streamkeel.core.prompt import Prompt
 from streamkeel.protocols.anthropic import pieces, safeguards
 from streamkeel.protocols.anthropic.collector import Collector
@@ -38,6 +38,11 @@ class MessagesFrontend:
         if prompt.stream:
             return StreamWriter(request_id, prompt.model, checks)
         return Collector(request_id, prompt.model, checks)
+
+    def reply_rules(self) -> ReplyRules:
+        from streamkeel.protocols.anthropic.reply_rules import RULES
+
+        return RULES
 
     def word(self, error: HttpError) -> tuple[bytes, Headers]:
         return pieces.error_body(error), pieces.retry_hints(error) + error.headers

@@ -6,7 +6,7 @@ import msgspec
 
 from streamkeel.clients.gemini_cli import is_unattended
 from streamkeel.core.failure import Headers, HttpError, Json
-from streamkeel.core.frontend import Frontend, Job, Writer
+from streamkeel.core.frontend import Frontend, Job, ReplyRules, Writer
 from streamkeel.core.prompt import Prompt
 from streamkeel.protocols.gemini.addresses import AS_EVENTS, model_path
 from streamkeel.protocols.gemini.collector import PartCollector
@@ -65,6 +65,11 @@ class GeminiFrontend:
         if is_unattended(prompt):
             return UnattendedWriter(prompt, request_id)
         return SseWriter(prompt, request_id)
+
+    def reply_rules(self) -> ReplyRules:
+        from streamkeel.protocols.gemini.reply_rules import RULES
+
+        return RULES
 
     def word(self, error: HttpError) -> tuple[bytes, Headers]:
         return worded(error)

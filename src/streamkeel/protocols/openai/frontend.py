@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import msgspec
 
 from streamkeel.core.failure import Headers, HttpError, Json
-from streamkeel.core.frontend import Frontend, Job, Writer
+from streamkeel.core.frontend import Frontend, Job, ReplyRules, Writer
 from streamkeel.core.prompt import Prompt
 from streamkeel.protocols.openai import error_body
 from streamkeel.protocols.openai.collector import CompletionWriter
@@ -48,6 +48,11 @@ class ChatFrontend:
         if prompt.stream:
             return ChunkWriter(prompt, request_id)
         return CompletionWriter(prompt, request_id)
+
+    def reply_rules(self) -> ReplyRules:
+        from streamkeel.protocols.openai.reply_rules import RULES
+
+        return RULES
 
     def word_count(self, tokens: int) -> bytes:
         raise AssertionError("no path of this protocol counts tokens")

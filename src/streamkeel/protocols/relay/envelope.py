@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, structs
 
 from streamkeel.core.dialect import Ask
 from streamkeel.core.failure import HttpError, Json
-from streamkeel.core.frontend import Request
+from streamkeel.core.frontend import Frontend, Request
 from streamkeel.core.prompt import Addition, Message, Prompt, Role, Text, said_by
 from streamkeel.protocols.frontends import FRONTENDS
 from streamkeel.protocols.sse import UNREADABLE
@@ -55,17 +55,22 @@ def unwrap(request: Request, *, room: int, counting: bool) -> Prompt:
         envelope = msgspec.json.decode(request.body, type=_Envelope)
     except UNREADABLE as error:
         raise HttpError(400, f"streamkeel: not a relayed request: {error}") from None
-    frontends = {frontend.name: frontend for frontend in FRONTENDS}
-    if envelope.protocol not in frontends:
-        problem = "the far end does not know the client's protocol; upgrade it"
-        raise HttpError(400, f"streamkeel: {problem}")
+    frontend = frontend_named(envelope.protocol)
     body, received = bytes(envelope.request), envelope.received
     inner = Request(envelope.path, envelope.query, request.headers, body, received)
-    prompt = frontends[envelope.protocol].parse(inner, room=room, counting=counting)
+    prompt = frontend.parse(inner, room=room, counting=counting)
     additions = [
         Addition(added.place, Role[added.role], added.text) for added in envelope.added
     ]
     return with_additions(prompt, additions)
+
+
+def frontend_named(protocol: str) -> Frontend:
+    for frontend in FRONTENDS:
+        if frontend.name == protocol:
+            return frontend
+    problem = "the far end does not know the client's protocol; upgrade it"
+    raise HttpError(400, f"streamkeel: {problem}")
 
 
 def with_additions(prompt: Prompt, additions: list[Addition]) -> Prompt:

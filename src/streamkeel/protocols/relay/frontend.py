@@ -14,7 +14,7 @@ from streamkeel.core.events import (
     WholeCall,
 )
 from streamkeel.core.failure import Failure, Headers, HttpError, Json
-from streamkeel.core.frontend import Frontend, Job, Writer
+from streamkeel.core.frontend import Frontend, Job, ReplyRules, Writer
 from streamkeel.core.prompt import Prompt
 from streamkeel.protocols.relay import names, steps
 from streamkeel.protocols.relay.envelope import unwrap
@@ -38,6 +38,9 @@ class RelayFrontend:
 
     def writer(self, prompt: Prompt, request_id: str) -> Writer:
         return StepWriter()
+
+    def reply_rules(self) -> ReplyRules:
+        raise AssertionError("a relayed prompt has its own client's protocol")
 
     def word(self, error: HttpError) -> tuple[bytes, Headers]:
         return _encode_lines([_fail_step(error, Usage())]), [names.MARK, *error.headers]

@@ -14,7 +14,7 @@ from streamkeel.core.events import (
 )
 from streamkeel.core.prompt import Prompt, ToolCall
 from streamkeel.core.verdict import explains_no_answer
-from streamkeel.protocols.relay.extras import FITS
+from streamkeel.protocols.relay.envelope import frontend_named
 
 _MOST_TOKENS = 2**63
 
@@ -28,7 +28,7 @@ class Vetting:
 
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
-        self._fits = FITS[prompt.protocol]
+        self._rules = frontend_named(prompt.protocol).reply_rules()
         self._call_ids: set[str] = set()
         self._has_called = False
         self._has_answered = False
@@ -37,7 +37,7 @@ class Vetting:
         if isinstance(event, str):
             self._has_answered = self._has_answered or bool(event.strip())
             return
-        if not self._fits(event):
+        if not self._rules.fits(event):
             raise Unsound
         match event:
             case WholeCall():
@@ -52,10 +52,8 @@ class Vetting:
 
     def _check_call(self, call: WholeCall) -> None:
         msgspec.json.decode(call.arguments, type=dict[str, msgspec.Raw])
-        call_id = call.id
-        if self._prompt.protocol == "openai":
-            call_id = call.extras.get("id", call_id)
-        lacks_id = not call_id and self._prompt.protocol != "gemini"
+        call_id = self._rules.call_id(call)
+        lacks_id = self._rules.needs_call_id and not call_id
         if lacks_id or not call.name or call_id in self._call_ids:
             raise Unsound
         if call_id:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from streamkeel.core.failure import Headers, HttpError
-from streamkeel.core.frontend import Frontend, Job, Writer
+from streamkeel.core.frontend import Frontend, Job, ReplyRules, Writer
 from streamkeel.core.prompt import Prompt
 from streamkeel.protocols.openai import error_body
 from streamkeel.protocols.openai.frontend import CHAT
@@ -43,6 +43,11 @@ class ResponsesFrontend:
         if prompt.stream:
             return ResponseStream(request_id, prompt)
         return ResponseCollector(request_id, prompt)
+
+    def reply_rules(self) -> ReplyRules:
+        from streamkeel.protocols.responses.reply_rules import RULES
+
+        return RULES
 
     def word_count(self, tokens: int) -> bytes:
         count = {"object": "response.input_tokens", "input_tokens": tokens}
