@@ -1,5 +1,7 @@
 """Responses streams on which the fuzzer found the checker and the decoder at odds."""
 
+from copy import deepcopy
+
 import pytest
 
 from streamkeel.lab.callers.base import Question
@@ -45,3 +47,30 @@ async def test_an_item_that_could_not_come_back_is_asked_again(autojump_clock, k
         seen = await rig.send(posted.body, path=posted.path)
     assert CALLERS["responses"].gist(seen).text == "One."
     assert kind.encode() not in seen.body
+
+
+def stated_again(kind, text):
+    """A message's end, then another statement of it, and no list of items at last."""
+    *events, _ = responses_events(["One", " two."])
+    again = deepcopy(next(e for e in events if e["type"] == f"response.{kind}"))
+    if "item" in again:
+        again["item"]["content"][0]["text"] = text
+    else:
+        events.remove(again)
+        again["text"] = text
+    ending = {"type": "response.completed", "response": {}}
+    return Replay("responses", b"".join(numbered([*events, again, ending])))
+
+
+@pytest.mark.parametrize("kind", ["output_text.done", "output_item.done"])
+@pytest.mark.parametrize("text", ["One two.", "One two. Three."])
+async def test_a_late_statement_loses_no_text(autojump_clock, kind, text):
+    result = await stated_again(kind, text).run()
+    assert (result.violations, result.seen.text) == ([], text)
+
+
+@pytest.mark.parametrize("kind", ["output_text.done", "output_item.done"])
+async def test_a_late_statement_that_differs_is_a_failure(autojump_clock, kind):
+    result = await stated_again(kind, "Other words.").run()
+    assert result.violations == []
+    assert "this reply is incomplete" in result.seen.text

@@ -168,6 +168,8 @@ class ResponsesDecoder(Assembler):
             output.is_stated = True
             self._hold_whole(output, event.whole_text)
             self._tell(output, output.end_part(kind, event))
+        elif isinstance(output, MessageOutput):  # late, but it must still agree
+            self._tell(output, output.end_part(kind, event))
 
     def _holder(self, kind: str, event: StreamEvent, *, is_whole: bool) -> OutputItem:
         holder, index = _HOLDERS[kind], event.output_index
@@ -199,6 +201,8 @@ class ResponsesDecoder(Assembler):
         if is_done and not output.is_done:
             output.is_stated = True
             self._end(output, item)
+        elif is_done and isinstance(output, MessageOutput):
+            self._tell(output, output.end_again(item))
 
     def _check_turn_of(self, kind: str) -> None:
         """A message that comes whole and unannounced may be early, or an echo."""

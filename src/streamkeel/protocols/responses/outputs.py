@@ -96,6 +96,10 @@ class MessageOutput(OutputItem):
             events.append(_restatement(Channel.TEXT, item))
         return events
 
+    def end_again(self, item: Json) -> list[Event]:
+        """Only its words count, which must agree with those that were passed on."""
+        return self._said(self.spelling.end(text_of(item)), is_refusal=False)
+
     def _said(self, text: str, is_refusal: bool) -> list[Event]:
         if not text:
             return []
