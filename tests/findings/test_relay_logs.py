@@ -99,3 +99,11 @@ def test_an_empty_part_is_not_joined_to_a_documents_text():
     log = "".join(json.dumps(line) + "\n" for line in [*lines, FINISH]).encode()
     seen = near_end(prompt_for("gemini", asked("gemini", stream=False)), log, 9)
     assert CALLERS["gemini"].gist(seen).text == "One."
+
+
+@pytest.mark.parametrize(
+    ("place", "ending"), [("chunk", "cut"), ("choice", "cut"), ("delta", "end")]
+)
+def test_a_field_named_error_passes_where_it_reports_no_failure(place, ending):
+    finish = with_extras(FINISH, pieces=[{place: {"error": 1}}])
+    assert gist_of("openai", "One.", finish).ending == ending

@@ -52,7 +52,8 @@ def _is_piece(piece: Json) -> bool:
     }
     for name, fields in ours.items():
         given = msgspec.convert(piece.get(name, {}), Json)
-        if given.get("error") or not fields.isdisjoint(given):
+        is_failure = name != "delta" and given.get("error")  # as the decoder reads it
+        if is_failure or not fields.isdisjoint(given):
             return False
     msgspec.convert(piece.get("delta", {}).get("reasoning_details", []), list[Json])
     return True
