@@ -13,6 +13,7 @@ _NOTICE = re.compile(r"\[streamkeel: [^\]\n]+; this reply is incomplete\]\s*")
 _WARNING = re.compile(
     r"\[streamkeel: [^\]\n]+; this reply may miss part of the prompt\]\s*"
 )
+_OPENING = "[streamkeel: "  # of every mark in a text
 _LONGEST_MARK = 300
 _SIGNATURE_PREFIX = "streamkeel:1:"
 _CALL_ID = re.compile(r"toolu_sk[0-9a-f]+_\d+_((?:[0-9a-f]{2})+)")
@@ -40,6 +41,10 @@ def going_on(*, from_notes: bool, effort: str | None) -> str:
     return f"[streamkeel: the thinking was cut off here, and goes on{how}]"
 
 
+def may_be_in(text: str) -> bool:
+    return _OPENING in text
+
+
 def without_doubts(text: str) -> str:
     """Both parts stay. `text` itself, unless it holds such a join."""
     line = f"\n\n{DOUBT}\n\n"
@@ -58,7 +63,7 @@ def without_warning(text: str) -> str:
 def _without_last_lines(mark: re.Pattern[str], text: str) -> str:
     """Our marks stand on lines of their own. One inside a line is the model's quote."""
     end = len(text)
-    while (start := text.rfind("[streamkeel: ", max(end - _LONGEST_MARK, 0), end)) >= 0:
+    while (start := text.rfind(_OPENING, max(end - _LONGEST_MARK, 0), end)) >= 0:
         if not (_begins_line(text, start) and mark.fullmatch(text, start, end)):
             break
         end = start - 2 if text.endswith("\n\n", 0, start) else start

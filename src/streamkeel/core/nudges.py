@@ -24,6 +24,8 @@ def count_nudges(prompt: Prompt) -> int:
 
 
 def without_nudges(prompt: Prompt) -> list[Message]:
+    if not any(_opening_nudge(prompt, message) for message in prompt.messages):
+        return prompt.messages
     kept: list[Message] = []
     last_spoken = last_asked = -1  # places in `kept`
     for message in prompt.messages:
@@ -46,12 +48,19 @@ def without_nudges(prompt: Prompt) -> list[Message]:
     return kept
 
 
+def _opening_nudge(prompt: Prompt, message: Message) -> Text | None:
+    if message.role is not Role.USER or not message.parts:
+        return None
+    first = message.parts[0]
+    if type(first) is Text and prompt.client.is_nudge(first.text):
+        return first
+    return None
+
+
 def _nudge_in(prompt: Prompt, reply: Message, message: Message) -> Text | None:
     """The nudge that opens `message`, if it follows a cut `reply`."""
-    if message.role is not Role.USER or reply.role is not Role.MODEL:
-        return None
-    first = message.parts[0] if message.parts else None
-    if not isinstance(first, Text) or not prompt.client.is_nudge(first.text):
+    first = _opening_nudge(prompt, message)
+    if first is None or reply.role is not Role.MODEL:
         return None
     if any(isinstance(part, ToolCall) for part in reply.parts):
         return None  # the call was run, and must stay

@@ -32,6 +32,11 @@ class CallId(NamedTuple):
 
 def without_blanks(parts: list[Part]) -> list[Part]:
     """White space stays only beside real text, as between two cited passages."""
+    for part in parts:
+        if type(part) is Text and part.is_blank:
+            break
+    else:
+        return parts
     has_words = any(isinstance(part, Text) and not part.is_blank for part in parts)
     if has_words:
         return [part for part in parts if not isinstance(part, Text) or part.text]
@@ -54,7 +59,7 @@ def paired(messages: list[Message]) -> Iterator[Message]:
 def _with_fresh_ids(reply: Message, used: set[str], calls: list[CallId]) -> Message:
     parts: list[Part] = []
     for part in reply.parts:
-        if isinstance(part, ToolCall):
+        if type(part) is ToolCall:
             fresh = _fresh_id(part.id, used)
             calls.append(CallId(part.id, fresh))
             if fresh != part.id:
@@ -96,13 +101,18 @@ def _with_cache_mark_of(run: list[Message], mended: list[Message]) -> list[Messa
 
 
 def _is_in_order(calls: list[CallId], run: list[Message]) -> bool:
-    parts = [part for message in run for part in message.parts]
-    results = [part for part in parts if isinstance(part, ToolResult)]
-    if not results:
-        return not calls
-    if run[0].role is not Role.USER or results != parts[: len(results)]:
-        return False
-    return sorted(calls) == sorted((r.call_id, r.call_id) for r in results)
+    """Whether just the calls' results open it, under the ids that will be sent."""
+    answered = []
+    is_at_start = bool(run) and run[0].role is Role.USER
+    for message in run:
+        for part in message.parts:
+            if type(part) is not ToolResult:
+                is_at_start = False
+            elif is_at_start:
+                answered.append((part.call_id, part.call_id))
+            else:
+                return False
+    return calls == answered or sorted(calls) == sorted(answered)
 
 
 def _sorted_out(

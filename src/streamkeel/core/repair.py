@@ -5,8 +5,6 @@ a longer history keeps the same repaired start and prompt caches hit. A message 
 nothing to mend is passed on as the very same object.
 """
 
-from collections.abc import Iterable
-
 from msgspec import structs
 
 from streamkeel.core import marks
@@ -38,7 +36,7 @@ def repair(prompt: Prompt, *, origin: str | None, keep_unmarked: bool) -> list[M
             parts = without_blanks(message.parts) or [Text("(empty)")]
             message = message.with_parts(parts)
         mended.append(message)
-    repaired = _without_empty_replies(paired(mended))
+    repaired = _without_empty_replies(list(paired(mended)))
     if repaired and repaired[-1].role is Role.MODEL and is_cut(prompt.messages[-1]):
         repaired[-1] = _without_last_space(repaired[-1])
     return repaired
@@ -57,6 +55,24 @@ def _mended_reply(
     parts: list[Part], origin: str | None, keep_unmarked: bool
 ) -> list[Part]:
     mended: list[Part] = []
+    is_marked = False
+    for part in parts:
+        if type(part) is Text:
+            is_marked |= marks.may_be_in(part.text)
+        elif type(part) is Thought and not _can_be_read(part, origin, keep_unmarked):
+            continue
+        mended.append(part)
+    if is_marked:
+        mended = _without_marks(mended)
+    mended = without_blanks(mended)
+    while mended and type(mended[-1]) is Thought:
+        mended.pop()
+    return mended
+
+
+def _without_marks(parts: list[Part]) -> list[Part]:
+    """And without what they disown."""
+    mended: list[Part] = []
     was_cut = False
     for part in _without_abandoned(parts):
         if isinstance(part, Text):
@@ -65,15 +81,9 @@ def _mended_reply(
             words = marks.without_doubts(marks.without_warning(words))
             if words is not part.text:
                 part = structs.replace(part, text=words)
-        elif isinstance(part, Thought):
-            if not _can_be_read(part, origin, keep_unmarked):
-                continue
         mended.append(part)
     if was_cut:
-        mended = _without_unanswered_server_calls(mended)
-    mended = without_blanks(mended)
-    while mended and isinstance(mended[-1], Thought):
-        mended.pop()
+        return _without_unanswered_server_calls(mended)
     return mended
 
 
@@ -112,7 +122,9 @@ def _without_abandoned(parts: list[Part]) -> list[Part]:
     return parts
 
 
-def _without_empty_replies(messages: Iterable[Message]) -> list[Message]:
+def _without_empty_replies(messages: list[Message]) -> list[Message]:
+    if all(message.parts for message in messages):
+        return messages
     kept: list[Message] = []
     dropped = False  # the latest reply
     for message in messages:
