@@ -13,9 +13,10 @@ import trio
 
 from streamkeel.net.proxies import ProxyServer
 from streamkeel.net.transport import SEND_SECONDS, Body, Transport
-from streamkeel.net.wire import Wire, http_head
+from streamkeel.net.wire import READ_SIZE, Wire, http_head
 
 MAX_HEAD_BYTES = 256 * 1024
+_BURST_READ_SIZE = 256 * 1024  # once a read has been full
 _FRAMING_HEADERS = (b"content-length", b"transfer-encoding")
 
 
@@ -83,6 +84,7 @@ class _Http1Body(Body):
         self.headers = []
         self.heard = trio.current_time()
         self._wire = wire
+        self._read_size = READ_SIZE
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
@@ -143,7 +145,7 @@ class _Http1Body(Body):
             if self._state is _BROKEN:
                 raise self._error
             try:
-                self._parse(await self._wire.receive())
+                self._parse(await self._wire.receive(self._read_size))
             except OSError as error:
                 self._break(httpx.ReadError(str(error)))
         data = b"".join(pieces)
@@ -164,6 +166,8 @@ class _Http1Body(Body):
             self._on_close()
             return
         self.heard = trio.current_time()
+        if len(data) == READ_SIZE:
+            self._read_size = _BURST_READ_SIZE
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):

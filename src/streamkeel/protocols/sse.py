@@ -17,11 +17,14 @@ _LONGEST_BLANK_FRAME = 8  # a longer one is not worth the look
 OnFrame = Callable[[bytes], None]
 
 
-class BodyShape(Enum):
+class _BodyShape(Enum):
     UNREAD = auto()
     UNKNOWN = auto()
     STREAM = auto()
     DOCUMENT = auto()
+
+
+_UNREAD, _UNKNOWN, _STREAM, _DOCUMENT = _BodyShape  # a member is slow to look up
 
 
 class FrameFinder:
@@ -32,7 +35,7 @@ class FrameFinder:
     """
 
     def __init__(self) -> None:
-        self._shape = BodyShape.UNREAD
+        self._shape = _UNREAD
         self._unended: list[bytes] = []  # the pieces of a line that has no end yet
         self._data: list[bytes] = []  # the lines of the frame so far
         self._stray: list[bytes] = []
@@ -46,9 +49,9 @@ class FrameFinder:
                 lines = b"".join([*self._unended, lines])
                 self._size -= len(lines) - end
                 self._unended.clear()
-            if self._shape is BodyShape.UNREAD:
+            if self._shape is _UNREAD:
                 lines = lines.removeprefix(BOM_UTF8)
-                self._shape = BodyShape.UNKNOWN
+                self._shape = _UNKNOWN
             self._read(lines.splitlines(), on_frame)
         if end < len(data):
             self._unended.append(data[end:])
@@ -69,18 +72,18 @@ class FrameFinder:
             if failure.cause is Cause.MALFORMED:
                 raise Failure(Cause.EOF) from None
             raise
-        if self._shape is BodyShape.DOCUMENT:
+        if self._shape is _DOCUMENT:
             return b"\n".join(self._stray)
         return None
 
     def _read(self, lines: list[bytes], on_frame: OnFrame) -> None:
         data, size = self._data, self._size
         for line in lines:
-            if line[:5] == b"data:":
-                data.append(line[5:])
-                size += len(line)
-            elif line:
-                if not line.startswith(_OTHER_FIELDS) and not line.isspace():
+            if line:
+                if line[:5] == b"data:":
+                    data.append(line[5:])
+                    size += len(line)
+                elif not line.startswith(_OTHER_FIELDS) and not line.isspace():
                     # The standard says to skip it, but it may be mangled text.
                     self._stray.append(line)
                     size += len(line)
@@ -92,22 +95,22 @@ class FrameFinder:
                 frame = b"\n".join(data)
                 data.clear()
                 if size > _LONGEST_BLANK_FRAME or frame.strip():
-                    self._shape = BodyShape.STREAM
+                    self._shape = _STREAM
                     on_frame(frame)
                 size = 0
         self._size = size
 
     def _judge_stray_lines(self) -> None:
         """Raises, unless they are a document."""
-        if self._shape is BodyShape.DOCUMENT and not self._data:
+        if self._shape is _DOCUMENT and not self._data:
             return
         text = b"\n".join(self._stray)
         if _is_error(text):  # Google sends a late one as bare JSON
             raise classify(None, text)
-        is_stream = self._shape is BodyShape.STREAM or self._data
+        is_stream = self._shape is _STREAM or self._data
         if is_stream or not text.lstrip().startswith((b"{", b"[")):
             raise Failure(Cause.MALFORMED)
-        self._shape = BodyShape.DOCUMENT
+        self._shape = _DOCUMENT
 
 
 class _Envelope(msgspec.Struct):
