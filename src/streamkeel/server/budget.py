@@ -1,7 +1,6 @@
 """How many requests are open and how much memory they hold, within `[limits]`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import Self
 
 from streamkeel.config.settings import LimitSettings
 from streamkeel.core.failure import HttpError
@@ -14,26 +13,30 @@ class Budget:
         self.requests = 0
         self.bytes = 0
 
-    @contextmanager
-    def share(self, limits: LimitSettings) -> Iterator["Share"]:
+    def share(self, limits: LimitSettings) -> "Share":
         if self.requests >= limits.open_requests:
             raise _busy("too many requests are open (limits.open_requests)")
-        share = Share(self, limits.buffered_mb)
-        self.requests += 1
-        try:
-            yield share
-        finally:
-            self.requests -= 1
-            self.bytes -= share.bytes
+        return Share(self, limits.buffered_mb)
 
 
 class Share:
-    """One request's part of the memory: first its body, then what that decodes to."""
+    """One request's part of the memory: first its body, then what that decodes to.
+
+    It counts as an open request for as long as it is entered.
+    """
 
     def __init__(self, budget: Budget, limit_mb: int) -> None:
         self._budget = budget
         self._limit = limit_mb * 2**20
         self.bytes = 0
+
+    def __enter__(self) -> Self:
+        self._budget.requests += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._budget.requests -= 1
+        self._budget.bytes -= self.bytes
 
     @property
     def room(self) -> int:

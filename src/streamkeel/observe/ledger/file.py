@@ -42,7 +42,7 @@ class LedgerFile:
                 self._can_write = True
             connection.execute("BEGIN IMMEDIATE")
             with connection:
-                _has_tables(connection)  # a later release may have changed it since
+                _check_version(connection)  # a later release may have changed it since
                 yield connection
 
     def read(self, query: str, *values: object) -> list[sqlite3.Row]:
@@ -126,6 +126,13 @@ def _has_tables(connection: sqlite3.Connection) -> bool:
     if version != schema.VERSION:
         raise LedgerError(f"it is from a later release (version {version}); upgrade")
     return True
+
+
+def _check_version(connection: sqlite3.Connection) -> None:
+    """The full check takes longer than a small write."""
+    [version] = connection.execute("PRAGMA user_version").fetchone()
+    if version != schema.VERSION:
+        _has_tables(connection)
 
 
 def _prepare(connection: sqlite3.Connection) -> None:
