@@ -68,6 +68,7 @@ class Outbound(Struct):
     simplified: list[str] = []  # what the plain form changed, in fixed phrases
     advice: str = ""  # for the person, should the upstream reject this request
     tether: Tether | None = None  # if the upstream goes on after a cut; see `begin`
+    source: bytes = b""  # `body` as JSON text, where that is at hand
 
 
 class Decoder(Protocol):

@@ -48,6 +48,7 @@ class Form:
             self._recalled = self._rejections.recall(ask, outbound, now)
         if self._recalled:
             outbound = self._recalled.applied_to(outbound)
+        _hand_over_source(ask.prompt, outbound)
         return outbound, decoder
 
     def answered(self) -> None:
@@ -99,6 +100,17 @@ class Form:
             return structs.replace(self.ask, complaints=complaints)
         self.plain_was_tried = True
         return structs.replace(self.ask, plain=True)
+
+
+def _hand_over_source(prompt: Prompt, outbound: Outbound) -> None:
+    """A request that needs no change goes on in the client's own bytes.
+
+    To encode it again takes a tenth of a large request's work. The comparison is quick,
+    as what is unchanged is the very same object.
+    """
+    source, prompt.source = prompt.source, b""
+    if source and outbound.body == prompt.extras:
+        outbound.source = source
 
 
 def _encoded(ask: Ask) -> Outbound | None:

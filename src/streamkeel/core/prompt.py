@@ -202,6 +202,7 @@ class Prompt(Struct, kw_only=True):
     untranslatable: Failure | None  # why only the client's own protocol can serve it
 
     extras: Json
+    source: bytes = b""  # `extras` as JSON text, kept only for the first attempt
     headers: Headers  # those that may go to an upstream
     path: str
     query: str

@@ -122,6 +122,8 @@ class Upstreams:
         return Http2Transport(dialled.wire, habits)
 
     def _body(self, access: Access, outbound: Outbound) -> bytes:
+        if outbound.source and not access.body:
+            return outbound.source
         return msgspec.json.encode(merged_body(outbound.body, access.body))
 
     def _request(

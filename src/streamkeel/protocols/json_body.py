@@ -23,13 +23,19 @@ _HIDDEN_BACKSLASH = b"\0"  # which no valid JSON holds
 
 def decode(data: bytes, room: int) -> tuple[Any, int]:
     """The value, and the bytes of memory that it takes. `room` is how many it may."""
+    value, size, _ = decode_with_source(data, room)
+    return value, size
+
+
+def decode_with_source(data: bytes, room: int) -> tuple[Any, int, bytes]:
+    """Also the JSON text that the value came from: `data`, mended if it had to be."""
     _check_values(data, room)
     try:
-        value = _parse(data)
+        value, source = _parse(data)
     except RecursionError:
         raise _too_deep() from None
     values, text_bytes = _measure(value)
-    return value, values * VALUE_BYTES + max(text_bytes, len(data))
+    return value, values * VALUE_BYTES + max(text_bytes, len(data)), source
 
 
 def _check_values(data: bytes, room: int) -> None:
@@ -41,21 +47,22 @@ def _check_values(data: bytes, room: int) -> None:
         raise NoRoom(len(data) + values * VALUE_BYTES)
 
 
-def _parse(data: bytes) -> object:
+def _parse(data: bytes) -> tuple[object, bytes]:
     try:
-        return msgspec.json.decode(data)
+        return msgspec.json.decode(data), data
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if _HIDDEN_BACKSLASH in data:
             raise _invalid(error) from None
     # A client that cuts text inside an emoji keeps the half in its history, and sends
     # it on every turn.
+    mended = _without_half_pairs(data)
     try:
-        return msgspec.json.decode(_without_half_pairs(data))
+        return msgspec.json.decode(mended), mended
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise _invalid(error) from None
 
 
-def _without_half_pairs(data: bytes) -> bytearray:
+def _without_half_pairs(data: bytes) -> bytes:
     """Each lone surrogate becomes U+FFFD."""
     # After this, every backslash begins an escape.
     hidden = data.replace(half_pairs.ESCAPED_BACKSLASH, _HIDDEN_BACKSLASH)
@@ -63,7 +70,7 @@ def _without_half_pairs(data: bytes) -> bytearray:
     for piece in _pieces_with_whole_pairs(hidden):
         replaced = half_pairs.LONE_HALF.sub(rb"\\ufffd", piece)
         mended += replaced.replace(_HIDDEN_BACKSLASH, half_pairs.ESCAPED_BACKSLASH)
-    return mended
+    return bytes(mended)
 
 
 def _pieces_with_whole_pairs(hidden: bytes) -> Iterator[bytes]:

@@ -10,7 +10,7 @@ from streamkeel.core.prompt import Message, Prompt, Role, ToolChoice, ToolMode
 from streamkeel.protocols.anthropic.estimate import estimate_tokens
 from streamkeel.protocols.anthropic.read_blocks import BlockReader, tool_of
 from streamkeel.protocols.anthropic.shapes import ChoiceField, RequestFields
-from streamkeel.protocols.json_body import decode
+from streamkeel.protocols.json_body import decode_with_source
 from streamkeel.protocols.parsing import checked
 
 ROLES = {"user": Role.USER, "assistant": Role.MODEL, "system": Role.SYSTEM}
@@ -19,7 +19,7 @@ _ONLY_ON_ANTHROPIC = ("mcp_servers", "container", "compaction")
 
 
 def parse(request: Request, *, room: int, counting: bool) -> Prompt:
-    body, size = decode(request.body, room)
+    body, size, source = decode_with_source(request.body, room)
     fields = checked(body, RequestFields, "")
     if not counting and "max_tokens" not in body:
         raise HttpError(400, "Object missing required field `max_tokens`")
@@ -53,6 +53,7 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
         may_be_shortened=reader.met_compaction or _clears_context(body),
         untranslatable=_untranslatable(body),
         extras=body,
+        source=source,
         headers=request.headers,
         path=request.path,
         received=request.received,
