@@ -11,6 +11,7 @@ from streamkeel.core.failure import Cause
 from streamkeel.lab.client import question
 
 ASKED = {"role": "user", "content": "Go on."}
+WORDS = "A keel keeps a boat from sliding sideways when the wind is on the beam, and"
 
 
 def spaced(**fields):
@@ -56,6 +57,6 @@ async def test_any_other_change_is_sent(fields, options, wanted, autojump_clock)
 
 
 async def test_a_resume_is_sent_as_one(autojump_clock):
-    first, second, *_ = await sent_for(spaced(), cut_after("one"))
+    first, second, *_ = await sent_for(spaced(), cut_after(WORDS))
     assert first.data == spaced()
     assert len(second.body["messages"]) > len(first.body["messages"])
