@@ -85,7 +85,7 @@ def translated_stream(dialect: DialectName, data: bytes) -> None:
     """For a Messages client, and then for one of a third protocol."""
     oracles.stream(dialect, data)
     others = [name for name in CALLERS if name not in (dialect, "anthropic")]
-    _stream(others[draw(data[::-1], len(others))], dialect, data)
+    _read_at_once(others[draw(data[::-1], len(others))], dialect, data)
 
 
 def background(data: bytes) -> None:
@@ -178,21 +178,32 @@ def _followed(tether: Tether, pieces: list[bytes]) -> Iterator[bytes]:
 
 
 def _stream(protocol: str, dialect: DialectName, data: bytes) -> None:
-    caller, posted = CALLERS[protocol], asked(protocol, stream=bool(draw(data, 3)))
-    frontend, prompt = FRONTEND[protocol], prompt_for(protocol, posted)
-    gists = []
-    for size in (len(data) + 1, read_size(data)):
-        bodies = [reads(body, size) for body in data.split(AGAIN)]
-        seen = exchange(
-            frontend, prompt, target_for(dialect), bodies, is_late=prompt.stream
-        )
-        _check(protocol, seen)
-        gists.append(_said(protocol, seen))
-    assert gists[0] == gists[1], "the reply depends on where the reads end"
+    whole = _read_at_once(protocol, dialect, data)
+    _, in_pieces = _legal_reply(protocol, dialect, data, read_size(data))
+    same_reply = _said(protocol, whole) == _said(protocol, in_pieces)
+    assert same_reply, "the reply depends on where the reads end"
+
+
+def _read_at_once(protocol: str, dialect: DialectName, data: bytes) -> Seen:
+    """The reply is legal, and can come back as history."""
+    posted, seen = _legal_reply(protocol, dialect, data, len(data) + 1)
     if seen.status == 200:
-        oracles.check_prompt(
-            prompt_for(protocol, caller.follow_up(posted, seen, "Go on."))
-        )
+        follow_up = CALLERS[protocol].follow_up(posted, seen, "Go on.")
+        oracles.check_prompt(prompt_for(protocol, follow_up))
+    return seen
+
+
+def _legal_reply(
+    protocol: str, dialect: DialectName, data: bytes, size: int
+) -> tuple[Posted, Seen]:
+    posted = asked(protocol, stream=bool(draw(data, 3)))
+    frontend, prompt = FRONTEND[protocol], prompt_for(protocol, posted)
+    bodies = [reads(body, size) for body in data.split(AGAIN)]
+    seen = exchange(
+        frontend, prompt, target_for(dialect), bodies, is_late=prompt.stream
+    )
+    _check(protocol, seen)
+    return posted, seen
 
 
 def _may_generate(protocol: str, path: str) -> bool:
