@@ -12,7 +12,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rig.children import HOST, Server, free_port, scratch_home, serve_command
+from rig.children import (
+    HOST,
+    WITH_TOOLS,
+    Server,
+    free_port,
+    scratch_home,
+    serve_command,
+)
 from rig.processes import serve_for_load
 from rig.relay import paired
 from streamkeel.lab.rig import kind_of
@@ -178,6 +185,17 @@ def litellm(upstream_url: str, rust: bool = False) -> Iterator[Server]:
             yield server
 
 
+@contextlib.contextmanager
+def skeleton(upstream: Upstream) -> Iterator[Server]:
+    port, url = free_port(), upstream.url + DIALECTS["anthropic"].base_path
+    command = [HERE, "-m", f"{__package__}.skeleton", str(port), url]
+    with (
+        scratch_home() as home,
+        serve_command(command, home, port, "/healthz", WITH_TOOLS) as server,
+    ):
+        yield server
+
+
 class Gateway(NamedTuple):
     """How to start one gateway, and what it needs to be measured fairly."""
 
@@ -204,6 +222,7 @@ BASELINE = "baseline"  # another installation, which `--baseline` adds to `GATEW
 ROUTER, LITELLM, RUST = "claude-code-router", "litellm", "litellm-rust"
 TLS, HTTP2, RELAY = "streamkeel-tls", "streamkeel-http2", "streamkeel-relay"
 POOLED, NO_LEDGER = "streamkeel-pool", "streamkeel-no-ledger"
+SKELETON = "skeleton"
 # An uncounted round fills the pool, or handshakes would pass for the events' cost.
 _with_tls = functools.partial(Gateway, is_variant=True, warm_up_seconds=0.5)
 GATEWAYS = {
@@ -213,6 +232,7 @@ GATEWAYS = {
     RELAY: _with_tls(relay_pair),
     POOLED: Gateway(with_key_pool, is_variant=True),
     NO_LEDGER: Gateway(without_ledger, is_variant=True),
+    SKELETON: Gateway(skeleton, ("anthropic",)),
     # V8 needs thousands of requests to reach full speed, and gives memory back after
     # 15 to 40 quiet seconds. Read sooner, its held streams seem to cost far too little.
     ROUTER: Gateway(

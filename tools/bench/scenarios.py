@@ -46,11 +46,11 @@ async def burst(subject: Subject) -> Figures:
     return {PER_EVENT: cpu / BURST_EVENTS * 1e6}
 
 
-async def paced(subject: Subject) -> Figures:
+async def paced(subject: Subject, streams: int | None = None) -> Figures:
     cpu = await cpu_per_request(
         subject,
         lambda: prompts.short(events=PACED_EVENTS, gap_ms=GAP_MS),
-        at_once=subject.gateway.paced_streams,
+        at_once=streams or subject.gateway.paced_streams,
         seconds=0,
         # Not a multiple of the gap: streams in step are cheaper than real ones.
         stagger=0.317,
@@ -67,14 +67,16 @@ async def large(subject: Subject) -> Figures:
     return {PER_REQUEST: await cpu_per_request(subject, prompts.conversation) * 1e3}
 
 
-async def delay(subject: Subject) -> Figures:
-    """One light load goes through the gateway, and at the same time around it."""
+async def delay(subject: Subject, streams: int = 4, events: int = 7) -> Figures:
+    """One load goes through the gateway, and at the same time around it."""
 
     async def stream(client: Client) -> list[Reply]:
         with client:
-            prompt = functools.partial(prompts.short, events=7, gap_ms=GAP_MS, timed=1)
+            prompt = functools.partial(
+                prompts.short, events=events, gap_ms=GAP_MS, timed=1
+            )
             return await repeat(
-                lambda: client.ask(prompt()), at_once=4, seconds=3, stagger=0.13
+                lambda: client.ask(prompt()), at_once=streams, seconds=3, stagger=0.13
             )
 
     async def direct_stream() -> list[Reply]:
@@ -343,9 +345,14 @@ SIZES = {
 SCENARIOS = {
     "burst": Scenario(burst, ROUTES, peers=True, variants=True),
     "paced": Scenario(paced, ROUTES, peers=True, variants=True),
+    # Too few streams for the beat.
+    "paced-few": Scenario(
+        functools.partial(paced, streams=FEW_STREAMS), TWO_ROUTES, peers=True
+    ),
     "tiny": Scenario(tiny, ROUTES, peers=True, variants=True),
     "large": Scenario(large, ROUTES, peers=True, variants=True),
     "delay": Scenario(delay, TWO_ROUTES, peers=True),
+    "delay-busy": Scenario(functools.partial(delay, streams=50, events=50), TWO_ROUTES),
     "memory": Scenario(
         memory, DIALECTS, peers=True, fresh=True, one_route_each=True, most_rounds=2
     ),

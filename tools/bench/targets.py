@@ -2,7 +2,18 @@
 
 from typing import NamedTuple
 
-from .gateways import HTTP2, LITELLM, NO_LEDGER, POOLED, RELAY, ROUTER, RUST, TLS, US
+from .gateways import (
+    HTTP2,
+    LITELLM,
+    NO_LEDGER,
+    POOLED,
+    RELAY,
+    ROUTER,
+    RUST,
+    SKELETON,
+    TLS,
+    US,
+)
 from .rounds import Case, Results
 from .scenarios import (
     AMONG_FEW,
@@ -37,6 +48,7 @@ BURST = Load("Burst, µs an event", "burst", PER_EVENT)
 PACED = Load("Paced, µs an event", "paced", PER_EVENT)
 TINY = Load("Tiny, ms", "tiny", PER_REQUEST)
 LARGE = Load("400 KB, ms", "large", PER_REQUEST)
+PACED_FEW = Load("Paced with 10 streams, µs an event", "paced-few", PER_EVENT)
 CPU_LOADS = (BURST, PACED, TINY, LARGE)
 IDLE = Load("Idle, MB", "memory", IDLE_MEMORY)
 HELD = Load("Held, KB a stream", "memory", HELD_MEMORY)
@@ -72,6 +84,7 @@ def _row(
 _GEMINI = {
     BURST: (0.12, 0.05),
     PACED: (0.5, 0.3),
+    PACED_FEW: (),
     TINY: (0.45, 0.25),
     LARGE: (0.03, 0.01),
 }
@@ -79,12 +92,14 @@ _MEMORY = {IDLE: (0.25, 0.15), HELD: (0.45, 0.3)}
 _ANTHROPIC = {
     BURST: (0.25, 0.1),
     PACED: (1.0, 0.5),
+    PACED_FEW: (),
     TINY: (0.8, 0.5),
     LARGE: (0.6, 0.3),
 }
 _OTHER_CLIENTS = dict.fromkeys(CPU_LOADS, (0.2, 0.05))
 _HTTP2 = _NO_LIMITS | {PACED: (1.4, 1.1)}
 _RELAY = _NO_LIMITS | {BURST: (2.0, 1.5), PACED: (2.0, 1.5)}
+_FLOOR: Limits = dict.fromkeys((PACED_FEW, TINY, LARGE, HELD), ())
 _CROWDED = Case("crowd", "gemini", US)
 
 # Each client protocol is taken to its own dialect, and to one other.
@@ -103,6 +118,7 @@ TARGETS = (
     *_row("A relay pair", "gemini", US, _RELAY, ours=RELAY),
     *_row("A pool of 8 keys", "gemini", US, {TINY: (), LARGE: ()}, ours=POOLED),
     *_row("The ledger", "gemini", NO_LEDGER, {TINY: (), LARGE: ()}),
+    *_row("The skeleton", "anthropic", US, _FLOOR, ours=SKELETON),
     Target("Among 5,000 streams", "among 10", CROWD, _CROWDED, _CROWDED, 1.5, 1.1),
 )
 CASES = {case for target in TARGETS for case in (target.ours, target.theirs)}
