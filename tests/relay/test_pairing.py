@@ -92,6 +92,21 @@ def test_a_renewal_shuts_the_old_settings_out_and_cuts_no_reply(tmp_path):
     assert len(ends.link.uploads[-1]) < len(ends.link.uploads[0])  # a handshake only
 
 
+def test_a_kept_connection_does_not_outlast_an_upgrade(tmp_path):
+    with (
+        upstream(says("Hello.")) as up,
+        real_pair(tmp_path, settings_for(up.url)) as ends,
+    ):
+        for _ in range(3):
+            assert ends.near.send(question()).text == "Hello."
+        assert len(ends.link.uploads) == 1
+        ends.far.process.send_signal(signal.SIGUSR2)
+        ends.far.wait_for_log("finishes its 0 open requests")
+        assert ends.near.send(question()).text == "Hello."
+        ends.far.wait_for_log("no more replies to finish")
+    assert (len(ends.link.uploads), len(up.requests)) == (2, 4)
+
+
 def test_pairing_again_changes_nothing_and_keeps_the_persons_file(tmp_path):
     own = '# Mine.\r\nlisten = "127.0.0.1:9"\r\n\r\n[relay]\r\ngrace = 5  # short\r\n'
     (tmp_path / CONFIG_NAME).write_bytes(own.encode())

@@ -1,4 +1,4 @@
-"""One client connection, which carries one request."""
+"""One client connection. It carries one request, unless the client is a near end."""
 
 import socket
 import ssl
@@ -23,6 +23,7 @@ _BODY_READ_SIZE = 256 * 1024
 _CHUNKED_READ_SIZE = 32 * 1024  # tiny chunks are slow to parse, and others must wait
 _REASONS = {status.value: status.phrase.encode() for status in HTTPStatus}
 _END_OF_MESSAGE = h11.EndOfMessage()
+_CLOSE = (b"connection", b"close")
 _STREAM_HEADERS = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
@@ -37,16 +38,20 @@ class Connection:
 
     __slots__ = (
         *("_http", "_reply_bytes", "_sent_more", "_unsent_head", "headers", "method"),
-        *("path", "query", "raw_head", "responded", "wire"),
+        *("may_go_on", "path", "query", "raw_head", "responded", "wire"),
     )
 
     def __init__(self, sock: socket.socket) -> None:
         self.wire = Wire(sock)
+        self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+        self._clear()
+
+    def _clear(self) -> None:
         self.method = self.path = self.query = ""
         self.headers: Headers = []
         self.raw_head = b""  # the bytes so far, for a WebSocket library to read again
         self.responded = False
-        self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+        self.may_go_on = False  # to a further request, after a stream that ends whole
         self._unsent_head = b""  # it goes out with the body's first piece
         self._sent_more = False  # after its request
         self._reply_bytes = 0
@@ -118,11 +123,14 @@ class Connection:
         content_type: bytes = b"application/json",
     ) -> None:
         own = [(b"content-type", content_type), (b"content-length", b"%d" % len(body))]
-        self._begin(status, own + headers)
+        self._begin(status, [*own, *headers, _CLOSE])
         self.stream(b"" if self.method == "HEAD" else body, last=True)
 
     def start_stream(self, headers: Headers) -> None:
-        self._begin(200, _STREAM_HEADERS + headers)
+        headers = _STREAM_HEADERS + headers
+        if not self.may_go_on:
+            headers.append(_CLOSE)
+        self._begin(200, headers)
 
     def stream(self, data: bytes, *, last: bool = False) -> None:
         framed, self._unsent_head = self._unsent_head, b""
@@ -144,12 +152,25 @@ class Connection:
         await self.wire.send_more()
 
     async def wait_for_hangup(self) -> None:
-        """We take one request, so whatever more the client sends is dropped."""
+        """We take one request at a time, so what more the client sends is dropped."""
         if self.wire.socket.fileno() < 0:
             return
         with suppress(OSError, trio.ClosedResourceError):
             while await self.wire.receive():
                 self._sent_more = True
+
+    @property
+    def is_reusable(self) -> bool:
+        """Request and response are whole, and neither side asked for a close."""
+        if self._http.our_state is not h11.DONE or self.wire.socket.fileno() < 0:
+            return False
+        return self._http.their_state is h11.DONE and not self._has_surplus()
+
+    async def start_next_cycle(self) -> None:
+        """Deliver what is left of the response, and forget its request."""
+        await self._deliver_the_rest()
+        self._http.start_next_cycle()
+        self._clear()
 
     def abort(self) -> None:
         self.wire.close()
@@ -177,8 +198,11 @@ class Connection:
             return True
         if self._http.their_state not in (h11.DONE, h11.MUST_CLOSE):
             return True
+        return self._has_surplus() or not self.wire.is_quiet()
+
+    def _has_surplus(self) -> bool:
         surplus, _ = self._http.trailing_data
-        return bool(surplus) or self._sent_more or not self.wire.is_quiet()
+        return bool(surplus) or self._sent_more
 
     async def _deliver_the_rest(self) -> None:
         try:
@@ -193,9 +217,7 @@ class Connection:
     def _begin(self, status: int, headers: Headers) -> None:
         self.responded = True
         head = h11.Response(
-            status_code=status,
-            headers=[*headers, (b"connection", b"close")],
-            reason=_REASONS[status],
+            status_code=status, headers=headers, reason=_REASONS[status]
         )
         self._unsent_head = self._http.send(head)
 

@@ -31,9 +31,12 @@ class Pool:
         self.habits = Habits()
         self._idle: deque[tuple[float, Transport]] = deque()
 
-    async def take(self) -> Transport | None:
+    async def take(self, idle_seconds: float | None = None) -> Transport | None:
+        """With `idle_seconds`, none that has waited so long."""
         if _lost_a_connection.get():
             return None
+        if idle_seconds is not None:
+            await self.close_idle(idle_seconds)
         while self._idle:
             _, transport = self._idle.pop()
             if transport.is_open():

@@ -33,10 +33,15 @@ class Watcher(Protocol):
 
 
 async def follow(
-    send: Send, leave: Leave, tether: Tether, watcher: Watcher, secrets: list[str]
+    send: Send,
+    leave: Leave,
+    tether: Tether,
+    watcher: Watcher,
+    pool: Pool,
+    secrets: list[str],
 ) -> Response:
     """Returns at the reply's own head. Raises `Failure` if none arrives."""
-    body = _TetheredBody(send, leave, tether, watcher)
+    body = _TetheredBody(send, leave, tether, watcher, pool)
     try:
         if refusal := await body.read_head():
             return refusal
@@ -53,12 +58,13 @@ class _TetheredBody(httpx.AsyncByteStream):
     """Reads from one connection at a time, and gets another when that one dies."""
 
     def __init__(
-        self, send: Send, leave: Leave, tether: Tether, watcher: Watcher
+        self, send: Send, leave: Leave, tether: Tether, watcher: Watcher, pool: Pool
     ) -> None:
         self._send = send
         self._leave = leave
         self._tether = tether
         self._watcher = watcher
+        self._pool = pool  # from which `send` takes its connections
         self._link: Response | None = None
         self._early = b""  # of the body; it came with the head
         self._requests = 0
@@ -111,12 +117,15 @@ class _TetheredBody(httpx.AsyncByteStream):
     async def _read_link(self) -> bytes | None:
         """None if the connection has died, or has ended before the reply did."""
         assert self._link
-        with trio.move_on_after(self._tether.silence), suppress(httpx.TransportError):
+        silence = trio.move_on_after(self._tether.silence)
+        with silence, suppress(httpx.TransportError):
             data = await anext(self._link.chunks, None)
             if data is None and self._tether.is_loose:
                 self._tether.is_whole = True
                 return b""
             return data
+        if silence.cancelled_caught:
+            await self._pool.note_cut()
         return None
 
     async def _attach(self) -> Response | None:
@@ -193,8 +202,10 @@ class _TetheredBody(httpx.AsyncByteStream):
         self._failed_tries += 1
 
     async def _finish_link(self) -> None:
-        """So that the connection can be used again."""
-        if self._link:
+        """So that the connection can be used again, unless it brought an error."""
+        assert self._tether.head
+        status, _ = self._tether.head
+        if self._link and status == 200:
             await self._link.read(_END_SECONDS)
 
     async def _drop_link(self) -> None:

@@ -65,6 +65,7 @@ class Upstreams:
         assert outbound.tether
         first_url = httpx.URL(access.url)
         headers = merged_headers(outbound.headers, access.headers)
+        idle_seconds = outbound.tether.idle_seconds
 
         async def send(
             whole_body: bytes, sequel: Sequel | None, head_seconds: float
@@ -76,12 +77,13 @@ class Upstreams:
                 if sequel.body_from is not None:
                     body = whole_body[sequel.body_from :]
                 request = self._request(sequel.method, url, headers, body)
-            return await self._open(request, access, head_seconds)
+            return await self._open(request, access, head_seconds, idle_seconds)
 
         ask = partial(send, self._body(access, outbound))
         leave = partial(self._farewells.say, partial(send, b""))  # it may be kept long
+        pool = self._pool(access, idle_seconds)
         return await tethered.follow(
-            ask, leave, outbound.tether, watcher, access.secrets
+            ask, leave, outbound.tether, watcher, pool, access.secrets
         )
 
     async def fetch(self, access: Access, head_seconds: float) -> Response:
@@ -89,16 +91,27 @@ class Upstreams:
         request = self._request("GET", _parsed_url(access.url), access.headers, b"")
         return await self._open(request, access, head_seconds)
 
+    def _pool(self, access: Access, idle_seconds: float | None) -> Pool:
+        way = access.base_url, access.http2, access.proxy, access.pin
+        return self._pools[way, idle_seconds]
+
     async def _open(
-        self, request: httpx.Request, access: Access, head_seconds: float
+        self,
+        request: httpx.Request,
+        access: Access,
+        head_seconds: float,
+        idle_seconds: float | None = None,
     ) -> Response:
-        pool = self._pools[access.base_url, access.http2, access.proxy, access.pin]
+        """`idle_seconds` is a tether's."""
+        pool = self._pool(access, idle_seconds)
         send = partial(_send, request, pool, access.secrets, head_seconds)
-        if transport := await pool.take():
+        if transport := await pool.take(idle_seconds):
             try:
                 return await send(transport)
             except (_Stale, _Refused):
                 await pool.close_idle()  # they have waited even longer
+                if idle_seconds is not None:  # it asks whether the request arrived
+                    raise
         with suppress(_Refused):
             return await send(await self._connect(request.url, access, pool.habits))
         # A server that was restarting, or one that wants HTTP/1.1.

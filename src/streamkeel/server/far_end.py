@@ -15,6 +15,7 @@ from streamkeel.protocols.relay.frontend import RELAY
 from streamkeel.routing.config import Config
 from streamkeel.server.generation import Generation, Resident
 from streamkeel.server.held_replies import HeldReplies, HeldReply
+from streamkeel.server.kept_connections import KeptConnections
 
 _UNGUESSABLE = re.compile(r"[0-9a-f]{32,64}")
 _OFFSET = re.compile(r"[0-9]{1,12}")
@@ -30,7 +31,8 @@ class FarEnd:
     """
 
     def __init__(self, generation: Generation, new_id: Callable[[], str]) -> None:
-        self.replies = HeldReplies(generation.budget)
+        self.connections = KeptConnections()
+        self.replies = HeldReplies(generation.budget, on_stop=self.connections.stop)
         self._generation = generation
         self._new_id = new_id
 
@@ -66,6 +68,10 @@ class FarEnd:
             raise _unfinished(held.upload)
         await _receive(client, held, offset)
         _check_wanted(held)
+        if (
+            not config.settings.recording
+        ):  # which is saved once the connection is closed
+            self.connections.offer(client)
         if held.upload is None:  # it was sent twice
             return await _feed(client, held, 0)
         self.replies.begin(held)

@@ -87,6 +87,7 @@ class Gateway:
             if new is None or new.settings != old.settings:
                 self.monitor.conditions.forget(name)
         self.config = config
+        self.far_end.connections.close_all()  # the certificate may be a new one
 
     async def tend(self) -> None:
         """Let go of what has long been idle, until cancelled."""
@@ -99,6 +100,8 @@ class Gateway:
         client = Connection(sock)
         try:
             await self._serve(client)
+            while await self.far_end.connections.has_more(client):
+                await self._serve(client)
         except OSError as error:  # the client left, unless we could not open a file
             if error.errno in NO_DESCRIPTORS:
                 apologize(client, 503, "the gateway is out of file descriptors")
@@ -110,6 +113,7 @@ class Gateway:
                 apologize(client, 503, Cause.SHUTDOWN.phrase)
             raise
         finally:
+            self.far_end.connections.forget(client)
             await self._close(client)
 
     async def _serve(self, client: Connection) -> None:

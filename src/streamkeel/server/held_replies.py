@@ -1,6 +1,7 @@
 """The replies that this gateway holds for near ends, and the memory that they take."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -78,13 +79,14 @@ def _has_room(share: Share, size: int) -> bool:
 class HeldReplies:
     """By id. All count against `limits.buffered_mb`, and go when their grace is over.
 
-    A near end does not say that it has a whole reply, which would cost a connection
+    A near end does not say that it has a whole reply, which would cost a request
     each time. So those that seem delivered stay too, but only in a part of the limit,
     from which the oldest go early.
     """
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, on_stop: Callable[[], None]) -> None:
         self._budget = budget
+        self._on_stop = on_stop
         self._wanted: dict[str, HeldReply] = {}
         self._delivered: OrderedDict[str, tuple[HeldReply, int]] = OrderedDict()
         self._delivered_bytes = 0
@@ -118,6 +120,7 @@ class HeldReplies:
     def stop_holding(self) -> None:
         """No connection is accepted any more, so no lost reader will come back."""
         self._is_reachable = False
+        self._on_stop()
         for held in self._wanted.values():
             if held.upload is None:
                 held.log.shorten_grace(_LAST_GRACE)

@@ -41,7 +41,8 @@ class Relayed(JsonDialect):
     def encode(self, ask: Ask) -> Outbound:
         # The far end keeps the client's own limit, of which a resume has only the rest.
         is_resume = ask.max_tokens < ask.prompt.max_tokens
-        return Outbound(names.REPLIES, wrap(ask), _headers(ask), unlimited=is_resume)
+        headers = [*_headers(ask), names.KEEP_ALIVE]
+        return Outbound(names.REPLIES, wrap(ask), headers, unlimited=is_resume)
 
     def encode_count(self, ask: Ask) -> Outbound:
         return Outbound(names.COUNT, wrap(ask), _headers(ask))

@@ -21,6 +21,7 @@ class RelayTether(Tether):
     """
 
     silence = names.DEAD_SECONDS
+    idle_seconds = names.IDLE_SECONDS
 
     def __init__(self) -> None:
         self.patience = names.USUAL_GRACE
