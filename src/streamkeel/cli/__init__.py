@@ -39,6 +39,10 @@ def main() -> int:
     streams.prepare()
     if sys.argv[1:2] == ["statusline"]:  # it runs often, and needs no settings
         return _run("statusline")
+    if sys.argv[1:2] == ["serve"]:
+        from streamkeel.daemon import lean
+
+        lean.install()
     from streamkeel.config.settings import SettingsError
 
     parser = _parser()
