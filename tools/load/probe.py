@@ -6,14 +6,12 @@ import signal
 import sys
 from pathlib import Path
 
-import trio
-
 from streamkeel.cli import main
 
 READING = "reading.json"
 
 
-def _count(task: trio.lowlevel.Task) -> int:
+def _count(task) -> int:
     return 1 + sum(
         _count(child)
         for nursery in task.child_nurseries
@@ -22,10 +20,15 @@ def _count(task: trio.lowlevel.Task) -> int:
 
 
 def _write_reading(*_: object) -> None:
+    # Only now, so that `serve` has imported them in its own way.
+    import trio
+
+    from . import blocks
+
     gc.collect()
     reading = {
         "tasks": _count(trio.lowlevel.current_root_task()),
-        "objects": sys.getallocatedblocks(),
+        "objects": blocks.in_use(),
     }
     Path("reading.new").write_text(json.dumps(reading))
     Path("reading.new").rename(READING)

@@ -2,13 +2,10 @@
 
 import gc
 
-import trio
-
-from streamkeel.platforms.resources import heap_trimmer
+from streamkeel.platforms import heap
 
 _NEW_OBJECTS_PER_COLLECTION = 10_000
 _LARGEST_REUSED_BLOCK = 2 * 2**20
-_TRIM_SECONDS = 30
 
 
 def collect_less_often() -> None:
@@ -30,22 +27,7 @@ def reuse_large_blocks() -> None:
     bytes(_LARGEST_REUSED_BLOCK)
 
 
-async def give_back_forever() -> None:
-    """Saves nearly half of the resident memory after a burst of 1,000 streams.
-
-    glibc keeps freed pages in the middle of its heap, so a busy minute's peak would
-    stay for good.
-    """
-    trim = heap_trimmer()
-    if trim is None:
-        return
-    while True:
-        await trio.sleep(_TRIM_SECONDS)
-        trim(0)
-
-
 def give_back_all() -> None:
     """For a master that has stopped serving: it would keep its last peak for good."""
     gc.collect()
-    if trim := heap_trimmer():
-        trim(0)
+    heap.give_back_pages()

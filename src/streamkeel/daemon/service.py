@@ -10,8 +10,9 @@ import trio
 
 from streamkeel.daemon import memory
 from streamkeel.daemon.pinned import pin_own_modules
+from streamkeel.daemon.surges import Surges
 from streamkeel.observe.ledger.place import ledger_path
-from streamkeel.platforms import signals
+from streamkeel.platforms import heap, signals
 from streamkeel.platforms.resources import raise_file_limit
 from streamkeel.server.gateway import Gateway
 from streamkeel.server.listen import accept_forever, accept_queued
@@ -58,6 +59,7 @@ class Service:
         raise_file_limit()
         memory.collect_less_often()
         memory.reuse_large_blocks()
+        heap.share_among_threads()
         async with trio.open_nursery() as bookkeeping:
             self._start_ledger(bookkeeping)
             pin_own_modules()
@@ -85,11 +87,12 @@ class Service:
     async def _serve(self) -> None:
         async with trio.open_nursery() as handlers:
             handlers.start_soon(self._gateway.tend)
+            surges = Surges(self._gateway, lambda: len(handlers.child_tasks))
             async with trio.open_nursery() as accepting:
-                accepting.start_soon(memory.give_back_forever)
+                accepting.start_soon(surges.tend)
                 for listener in self._listeners:
                     accepting.start_soon(
-                        accept_forever, listener, self._gateway.handle, handlers
+                        accept_forever, listener, surges.handle, handlers
                     )
                 await self._closing.wait()
                 accepting.cancel_scope.cancel()

@@ -65,24 +65,24 @@ class Conditions:
     """The latest finding on each target."""
 
     def __init__(self) -> None:
-        self._latest: Bounded[str, Finding] = Bounded()
+        self.latest: Bounded[str, Finding] = Bounded()
 
     def note(self, trace: Trace, now: float) -> None:
         """The request has ended."""
         for finding in _findings(trace, now, SLOW):
-            if _is_news(finding, self._latest):
-                self._latest.put(finding.target, finding)
+            if _is_news(finding, self.latest):
+                self.latest.put(finding.target, finding)
 
     def forget(self, upstream: str) -> None:
         """Its settings have changed, so the name may stand for another server."""
-        for finding in list(self._latest.values()):
+        for finding in list(self.latest.values()):
             if finding.upstream == upstream:
-                del self._latest[finding.target]
+                del self.latest[finding.target]
 
     def of(
         self, upstreams: Iterable[str], live: Iterable[Trace], now: float
     ) -> dict[str, Condition]:
-        latest = dict(self._latest)
+        latest = dict(self.latest)
         awaited: dict[str, float] = defaultdict(lambda: -inf)
         for trace in live:
             for finding in _findings(trace, now, OVERDUE):

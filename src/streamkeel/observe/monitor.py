@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
 import trio
@@ -60,8 +60,15 @@ class Monitor:
         self.totals = Totals()
         self.conditions = Conditions()
         self.ledger: Bookkeeper | None = None  # only a real service keeps one
-        # By session and model. A trace is there only while its request is open.
-        self._latest: Bounded[int, Trace | Turnout] = Bounded()
+        # By session and model. While the request is open, this has its id.
+        self._latest: Bounded[int, str | Turnout] = Bounded()
+
+    def tables(self) -> list[deque[Trace] | dict[Any, Any]]:
+        """What it keeps of ended requests. A copy of an entry serves just as well."""
+        return [
+            *(self.recent, self.troubled, self._latest),
+            *(self.totals.requests, self.totals.tokens, self.conditions.latest),
+        ]
 
     def opened(self, trace: Trace) -> None:
         self.live[trace.id] = trace
@@ -70,15 +77,16 @@ class Monitor:
         """The request has been read and routed, and its first attempt comes next."""
         prompt = turn.prompt
         if trace.session and not prompt.client.purpose_of(prompt):
-            self._latest.put(_thread_of(trace.session, trace.model), trace)
+            self._latest.put(_thread_of(trace.session, trace.model), trace.id)
         if self.ledger:
             self.ledger.began(trace, turn, config)
 
     def latest_of(self, session: str, model: str) -> Turnout | None:
         """Of the conversation's own requests for that model, and not its errands."""
         latest = self._latest.get(_thread_of(session, model))
-        if isinstance(latest, Trace):
-            return _turnout(latest)
+        if isinstance(latest, str):
+            trace = self.live.get(latest)
+            return _turnout(trace) if trace else None
         return latest
 
     def spend_today(self) -> Json | None:
@@ -111,7 +119,7 @@ class Monitor:
         self.conditions.note(trace, now)
         _log(trace, fields)
         thread = _thread_of(trace.session, trace.model)
-        if self._latest.get(thread) is trace:
+        if self._latest.get(thread) == trace.id:
             self._latest[thread] = _turnout(trace)
         if self.ledger:
             self.ledger.ended(trace, now)

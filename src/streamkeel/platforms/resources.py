@@ -1,7 +1,6 @@
-"""The process's descriptors and heap."""
+"""The process's descriptors."""
 
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 
 _MOST_FILES = 2**20  # where the hard limit is "unlimited"
@@ -24,13 +23,3 @@ def raise_file_limit() -> None:
             with suppress(ValueError, OSError):
                 return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             wanted //= 2
-
-
-def heap_trimmer() -> Callable[[int], object] | None:
-    """glibc's malloc_trim(3). None with any other C library."""
-    if sys.platform == "linux":
-        import ctypes
-
-        return getattr(ctypes.CDLL(None), "malloc_trim", None)
-    else:
-        return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -107,6 +107,17 @@ class Health:
         self.cooldowns.pop(target.name, None)
         self._witnesses.pop(target.name, None)
         self._private.pop((target.name, conversation), None)
+
+    def forget_expired(self, now: float) -> None:
+        """Drops what can no longer change a plan."""
+        self.struggles.forget_expired(now)
+        for key, cooldown in list(self._private.items()):
+            if now >= cooldown.until + DOUBT:
+                del self._private[key]
+
+    def tables(self) -> list[dict[Any, Any]]:
+        """A copy of an entry serves just as well."""
+        return [self.cooldowns, self._private, self._witnesses, self.struggles.latest]
 
     def plan(self, prompt: Prompt, targets: Sequence[Target], now: float) -> Plan:
         """Cooling targets go last. If all are in doubt, the likeliest gets one try."""

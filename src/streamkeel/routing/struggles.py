@@ -18,12 +18,12 @@ class Struggles:
     """
 
     def __init__(self) -> None:
-        self._latest: Bounded[Hashable, tuple[Hashable, float, Struggle]] = Bounded()
+        self.latest: Bounded[Hashable, tuple[Hashable, float, Struggle]] = Bounded()
 
     def recall(self, conversation: Hashable, prompt: Prompt, now: float) -> Struggle:
-        if conversation not in self._latest:
+        if conversation not in self.latest:
             return NO_STRUGGLE
-        turn, until, struggle = self._latest[conversation]
+        turn, until, struggle = self.latest[conversation]
         if now < until and turn == _turn_of(prompt):
             return struggle
         return NO_STRUGGLE
@@ -32,10 +32,15 @@ class Struggles:
         self, conversation: Hashable, prompt: Prompt, struggle: Struggle, now: float
     ) -> None:
         turn = _turn_of(prompt)
-        self._latest.put(conversation, (turn, now + FORGET_SECONDS, struggle))
+        self.latest.put(conversation, (turn, now + FORGET_SECONDS, struggle))
 
     def forget(self, conversation: Hashable) -> None:
-        self._latest.pop(conversation, None)
+        self.latest.pop(conversation, None)
+
+    def forget_expired(self, now: float) -> None:
+        for conversation, (_, until, _) in list(self.latest.items()):
+            if now >= until:
+                self.forget(conversation)
 
 
 def _turn_of(prompt: Prompt) -> Hashable:
