@@ -105,7 +105,7 @@ def test_a_gateway_loads_none_of_what_is_put_off(lean_python):
     lean_python(
         GATEWAY,
         """
-        assert not deferred._wanted, deferred._wanted
+        assert deferred._wanted <= {"ast"}, deferred._wanted  # Python 3.14 needs that
         assert not {"http.client", "rich", "click"} & set(sys.modules)
         assert not sys.modules["trio"].run_process.__doc__
         assert not sys.modules["streamkeel.cli.serve"].main.__annotations__

@@ -13,16 +13,13 @@ from types import FrameType, ModuleType
 from typing import Any
 
 _LIBRARIES = (
-    "httpx",
-    "hyperframe",
-    "msgspec",
-    "prometheus_client",
-    "trio",
-    "trio_websocket",
+    *("httpx", "hyperframe", "inspect", "msgspec", "platformdirs"),
+    *("prometheus_client", "trio", "trio_websocket"),
 )
 # Each module, with the names that those libraries take from it as they are imported.
 # They are for features that we do not use, such as cookies, servers and DTLS.
 MODULES = {
+    "ast": "NodeVisitor",
     "bz2": "",
     "calendar": "",
     "csv": "",
@@ -37,6 +34,7 @@ MODULES = {
     "msgspec._json_schema": "schema schema_components",
     "msgspec.inspect": "",
     "socketserver": "ThreadingMixIn",
+    "tempfile": "TemporaryFile gettempdir",
     "tokenize": "",
     "trio._dtls": "DTLSChannel DTLSChannelStatistics DTLSEndpoint",
     "trio._file_io": "open_file wrap_file",

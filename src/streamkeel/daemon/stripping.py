@@ -4,6 +4,7 @@
 for it.
 """
 
+from collections.abc import Iterator
 from opcode import hasconst, opmap
 from types import CodeType, FunctionType, ModuleType
 
@@ -43,8 +44,8 @@ def _place_of_docstring(code: CodeType) -> int | None:
         return None
     if not isinstance(code.co_consts[place], str):
         return None
-    instructions = _instructions(code.co_code)
-    uses = sum(instructions.count((operation, place)) for operation in hasconst)
+    loads = {(operation, place) for operation in hasconst}
+    uses = sum(map(loads.__contains__, _instructions(code.co_code)))
     return place if uses == own_uses else None
 
 
@@ -53,13 +54,13 @@ def _constant_stored_as_doc(code: CodeType) -> int | None:
     if "__doc__" not in code.co_names:
         return None
     store = _STORE_NAME, code.co_names.index("__doc__")
-    instructions = _instructions(code.co_code[:_PREAMBLE])
+    instructions = list(_instructions(code.co_code[:_PREAMBLE]))
     if store not in instructions:
         return None
     operation, argument = instructions[instructions.index(store) - 1]
     return argument if operation == _LOAD_CONST else None
 
 
-def _instructions(bytecode: bytes) -> list[tuple[int, int]]:
+def _instructions(bytecode: bytes) -> Iterator[tuple[int, int]]:
     """Each operation with the low byte of its argument."""
-    return list(zip(bytecode[::2], bytecode[1::2], strict=True))
+    return zip(bytecode[::2], bytecode[1::2], strict=True)
