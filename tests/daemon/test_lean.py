@@ -134,6 +134,22 @@ def test_whoever_does_use_it_gets_the_real_thing(lean_python):
     )
 
 
+def test_the_libraries_of_a_login_work(lean_python, up):
+    pytest.importorskip("google.auth")
+    lean_python(
+        GATEWAY,
+        f"""
+        import google.oauth2.service_account, requests
+        from google.auth.transport.requests import Request
+
+        session = requests.Session()
+        session.cookies.set("a", "b")
+        assert Request(session)("{up.url}/v1/messages", "POST", b"{{}}").status == 200
+        """,
+    )
+    assert up.requests[0].headers["cookie"] == "a=b"
+
+
 def test_a_library_that_needs_more_than_a_placeholder_still_loads(
     lean_python, tmp_path
 ):

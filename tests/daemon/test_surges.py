@@ -135,28 +135,29 @@ def detour(monkeypatch):
     return detour
 
 
-def arrive(watch, descriptor):
-    watch.handle(SimpleNamespace(fileno=lambda: descriptor)).close()
+def arrive(watch):
+    watch.handle(None).close()
 
 
 async def test_a_surge_lasts_while_connections_arrive_or_are_very_many(
     autojump_clock, detour, nursery
 ):
-    usual, connections = gc.get_threshold(), 100
+    usual, connections = gc.get_threshold(), 10
     async with gateway("gemini", says("Hello.")) as rig:
         watch = Surges(rig.gateway, lambda: connections)
         nursery.start_soon(watch.tend)
-        arrive(watch, 20)
+        arrive(watch)
         assert not detour.is_open
+        connections = 100
         for _ in range(10):
-            arrive(watch, 200)
+            arrive(watch)
             await trio.sleep(0.15)
             assert detour.is_open and gc.get_threshold() != usual
         await trio.sleep(1)
         assert not detour.is_open and gc.get_threshold() == usual
 
         connections = 1000
-        arrive(watch, 2000)
+        arrive(watch)
         await trio.sleep(100)
         assert detour.is_open
         connections = 100
@@ -179,9 +180,11 @@ async def test_tidying_up_moves_what_is_remembered_and_changes_none_of_it(
         ended_scope = weakref.ref(scope)
         del scope
 
-        watch = Surges(rig.gateway, lambda: 0)
+        connections = 100
+        watch = Surges(rig.gateway, lambda: connections)
         nursery.start_soon(watch.tend)
-        arrive(watch, 200)
+        arrive(watch)
+        connections = 0
         await trio.sleep(surges.TICK_SECONDS + 1)
         assert repr(tables) == before
         assert monitor.recent[-1] is not trace

@@ -17,9 +17,8 @@ from streamkeel.platforms import heap
 from streamkeel.platforms.allocator import DETOUR
 from streamkeel.server.gateway import Gateway
 
-MANY_DESCRIPTORS = 64  # a connection that arrives among these is part of a surge
-MANY_CONNECTIONS = 128  # with more it lasts, even if none arrives
-FEW_CONNECTIONS = 16  # with more, tidying up can wait
+MANY = 32  # connections: one that arrives among more is part of a surge
+VERY_MANY = 128  # with more a surge lasts, even if none arrives
 LULL_SECONDS = 0.2
 TICK_SECONDS = 15
 _TIDYINGS = 8  # by the last, the surge's idle connections and held replies have gone
@@ -45,8 +44,8 @@ class Surges:
         self._tidyings_left = 0
 
     def handle(self, sock: socket.socket) -> Awaitable[None]:
-        """As `Gateway.handle`. A new descriptor has the lowest free number."""
-        if sock.fileno() >= MANY_DESCRIPTORS:
+        """As `Gateway.handle`. It is no coroutine, which each stream would keep."""
+        if not self._is_growing and self._connections() > MANY:
             self._is_growing = True
             if not self._begun.is_set():
                 self._begin()
@@ -74,7 +73,7 @@ class Surges:
     async def _end_each(self) -> None:
         while True:
             await self._begun.wait()
-            while self._is_growing or self._connections() > MANY_CONNECTIONS:
+            while self._is_growing or self._connections() > VERY_MANY:
                 self._is_growing = False
                 await trio.sleep(LULL_SECONDS)
             self._end()
@@ -84,7 +83,7 @@ class Surges:
         while True:
             await trio.sleep(TICK_SECONDS)
             self._gateway.health.forget_expired(trio.current_time())
-            if self._tidyings_left and self._connections() <= FEW_CONNECTIONS:
+            if self._tidyings_left and self._connections() <= MANY:
                 self._tidyings_left -= 1
                 await self._tidy()
             heap.give_back_pages()
