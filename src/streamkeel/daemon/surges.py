@@ -96,6 +96,8 @@ class Surges:
             with _set_aside([*gateway.monitor.tables(), *gateway.health.tables()]):
                 _clear_caches()
                 gc.collect()
+        except (OSError, ImportError):
+            pass  # no descriptor was left to load pickle with, so it waits a tick
         except Exception as error:  # replies matter more
             log_bug(error, "-")
         heap.renew_cache()
