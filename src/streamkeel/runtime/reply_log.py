@@ -131,19 +131,18 @@ class ReplyLog:
             self.abort()
 
     def _send(self, feed: "_Feed") -> None:
-        was_behind = feed.client.is_behind
-        while feed.is_ready and feed.offset < len(self._data):
-            piece = self._data[feed.offset : feed.offset + _PIECE_BYTES]
+        has_more = True
+        while has_more and feed.is_ready:
+            piece = bytes(self._data[feed.offset : feed.offset + _PIECE_BYTES])
             feed.offset += len(piece)
-            if not (self.is_whole and feed.offset == len(self._data)):
-                feed.write(bytes(piece))
-            else:
-                feed.finish(bytes(piece))
-        if self.is_whole and feed.is_ready:
-            feed.finish(b"")
-        self.was_delivered |= feed.has_all
-        if feed.client.is_behind and not was_behind:
-            feed.alarm.ring()
+            has_more = feed.offset < len(self._data)
+            if self.is_whole and not has_more:
+                feed.finish(piece)
+                self.was_delivered |= feed.has_all
+            elif piece:
+                feed.write(piece)
+            if feed.client.is_behind:
+                feed.alarm.ring()  # its task now has to wait for room
 
     def _dismiss_reader(self) -> None:
         feed, self._feed = self._feed, None

@@ -80,6 +80,9 @@ class StepDecoder:
         return None  # it is the far end that holds a call
 
     def _add(self, step: steps.Line, events: list[Event]) -> None:
+        if isinstance(step, str):
+            self._vetting.note_text(step)
+            return events.append(step)
         event = self._event(step)
         self._vetting.check(event)
         if isinstance(step, steps.HoldStep):
@@ -93,10 +96,8 @@ class StepDecoder:
             self._usage = step.usage
         events.append(event)
 
-    def _event(self, step: steps.Line) -> Event:
+    def _event(self, step: steps.Step) -> Event:
         match step:
-            case str():
-                return step
             case steps.ThinkStep(text):
                 return Thinking(text)
             case steps.StartStep(usage, extras):

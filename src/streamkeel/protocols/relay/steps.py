@@ -99,9 +99,8 @@ class FailStep(WriterStep, tag="fail"):
     usage: Usage = Usage()
 
 
-Line = (
-    str
-    | StartStep
+Step = (
+    StartStep
     | OpenStep
     | ThinkStep
     | SignStep
@@ -115,3 +114,4 @@ Line = (
     | FinishStep
     | FailStep
 )
+Line = str | Step

@@ -33,10 +33,10 @@ class Vetting:
         self._has_called = False
         self._has_answered = False
 
+    def note_text(self, text: str) -> None:
+        self._has_answered = self._has_answered or bool(text.strip())
+
     def check(self, event: Event) -> None:
-        if isinstance(event, str):
-            self._has_answered = self._has_answered or bool(event.strip())
-            return
         if not self._rules.fits(event):
             raise Unsound
         match event:
