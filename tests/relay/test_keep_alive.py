@@ -5,15 +5,19 @@ import re
 
 import pytest
 import trio
+import trustme
 from core.helpers import cut_after
+from core.tls_peer import HOST, tls_gateway
 from plays import error, says
-from relay.pair import FAR_KEY, OUTAGE, far_config, in_order, open_pair
-from relay.test_far_end import ENVELOPE, KEY, PATH
+from relay.pair import FAR_KEY, NEAR, OUTAGE, far_config, in_order, open_pair
+from relay.test_far_end import ENVELOPE, KEY, LOG, PATH
 
+from streamkeel.config import settings
 from streamkeel.lab.client import question, request_bytes
 from streamkeel.lab.faulty_link import Mishap
 from streamkeel.net.wire import Wire
 from streamkeel.protocols.relay import names
+from streamkeel.routing.config import Config
 
 HELLO = says("Hello.")
 KEEP = {**KEY, "connection": "keep-alive"}
@@ -219,3 +223,27 @@ async def test_a_far_end_that_records_saves_each_reply(autojump_clock, tmp_path)
         for _ in range(2):
             await pair.send(question())
     assert (methods(pair), len(list(tmp_path.glob("*.jsonl")))) == (["POST"] * 2, 2)
+
+
+async def test_behind_an_http2_proxy_a_silence_is_noticed_too(
+    autojump_clock, tmp_path, monkeypatch
+):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    pieces = [LOG[:100], LOG[100:]]
+
+    async def sends_a_piece(peer):
+        await peer.request()
+        head = [(b":status", b"200"), names.MARK, (names.TAG, b"t")]
+        peer.h2.send_headers(peer.number, head)
+        peer.h2.send_data(peer.number, pieces.pop(0), end_stream=not pieces)
+        await peer.flush()
+        await peer.play_dead()
+
+    near = settings.parse(NEAR.replace("http://localhost:1", f"https://{HOST}"))
+    async with tls_gateway(authority, sends_a_piece) as rig:
+        rig.gateway.config = Config(near, {"FAR_KEY": FAR_KEY})
+        seen = await rig.send(question())
+    assert (seen.text, seen.end_time) == ("Hello.", names.DEAD_SECONDS)
+    assert b"connection" not in rig.peers[0].headers
