@@ -10,7 +10,7 @@ from streamkeel.core.failure import Cause, Failure, Headers
 from streamkeel.net import compression
 from streamkeel.net.masking import Masks
 from streamkeel.net.pool import Pool
-from streamkeel.net.transport import Body
+from streamkeel.net.transport import Body, Transport
 
 MAX_ERROR_BYTES = 256 * 1024
 _BODY_SECONDS = 10  # for a body that is not a stream
@@ -107,6 +107,11 @@ class Response:
         if isinstance(self.chunks, Body) and not self.chunks.complete:
             return self.chunks
         return None
+
+    def interrupt(self) -> None:
+        """From another task. The read that waits raises `trio.ClosedResourceError`."""
+        assert isinstance(self._transport, Transport)
+        self._transport.interrupt()
 
     def ended(self) -> None:
         self._ended = True

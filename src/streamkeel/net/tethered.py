@@ -1,7 +1,6 @@
 """One response over as many connections as it takes."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Protocol, Self
 
 import httpx
@@ -30,6 +29,11 @@ class Watcher(Protocol):
         """The upstream has shown that it is at work, or is being sought."""
 
     def reattached(self) -> None: ...
+
+    def read_begins(self, link: Response, seconds: float) -> None:
+        """If it has not ended by then, the link is to be interrupted."""
+
+    def read_ended(self) -> None: ...
 
 
 async def follow(
@@ -117,15 +121,19 @@ class _TetheredBody(httpx.AsyncByteStream):
     async def _read_link(self) -> bytes | None:
         """None if the connection has died, or has ended before the reply did."""
         assert self._link
-        silence = trio.move_on_after(self._tether.silence)
-        with silence, suppress(httpx.TransportError):
+        self._watcher.read_begins(self._link, self._tether.silence)
+        try:
             data = await anext(self._link.chunks, None)
             if data is None and self._tether.is_loose:
                 self._tether.is_whole = True
                 return b""
             return data
-        if silence.cancelled_caught:
+        except* httpx.TransportError:
+            pass
+        except* trio.ClosedResourceError:  # HTTP/2 may wait in two tasks
             await self._pool.note_cut()
+        finally:
+            self._watcher.read_ended()
         return None
 
     async def _attach(self) -> Response | None:

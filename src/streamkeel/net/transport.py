@@ -7,6 +7,7 @@ import httpx
 import trio
 
 from streamkeel.core.failure import Headers
+from streamkeel.net.wire import Wire
 
 SEND_SECONDS = 60  # for the upstream to take any more of a request
 # A link that dies in silence shows only in how long we waited before we gave up.
@@ -49,11 +50,17 @@ class Transport(httpx.AsyncBaseTransport, ABC):
     It has no task of its own: whoever waits for the response drives it.
     """
 
+    _wire: Wire
     _body: Body | None = None  # of the latest request
 
     @abstractmethod
     def is_open(self) -> bool:
         """Whether an idle connection can take a request, as far as we can tell."""
+
+    def interrupt(self) -> None:
+        """Whoever waits on it just now gets `trio.ClosedResourceError`."""
+        if self._wire.socket.fileno() >= 0:
+            trio.lowlevel.notify_closing(self._wire.socket)
 
     def was_cut(self) -> bool:
         """Whether the link or the upstream is why the response did not end."""

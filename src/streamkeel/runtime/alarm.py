@@ -1,5 +1,7 @@
 """A way for a task to be sent home without cancelling its nursery."""
 
+import math
+
 import trio
 
 
@@ -10,19 +12,24 @@ class Alarm:
     tenth of a small request.
     """
 
-    __slots__ = ("_scope", "dismissed")
+    __slots__ = ("_scope", "_time", "dismissed")
 
     def __init__(self) -> None:
         self.dismissed = False
         self._scope: trio.CancelScope | None = None
+        self._time = math.inf
 
     def at(self, time: float) -> trio.CancelScope:
-        self._scope = trio.CancelScope(deadline=time)
+        self._scope, self._time = trio.CancelScope(deadline=time), time
         return self._scope
 
     def ring(self) -> None:
         if self._scope:
             self._scope.cancel()
+
+    def ring_by(self, time: float) -> None:
+        if time < self._time and self._scope:
+            self._scope.deadline = self._time = time
 
     def dismiss(self) -> None:
         self.dismissed = True

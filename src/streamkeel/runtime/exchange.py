@@ -14,6 +14,7 @@ from streamkeel.observe.bugs import log_bug
 from streamkeel.observe.trace import Outcome, Trace
 from streamkeel.runtime.alarm import Alarm
 from streamkeel.runtime.beat import NO_BEAT, Beat
+from streamkeel.runtime.link_watch import LinkWatch
 from streamkeel.runtime.outbox import Outbox, Tape
 from streamkeel.runtime.reader import Reader
 from streamkeel.runtime.sender import Flow, Sender
@@ -53,9 +54,10 @@ class Exchange:
         self._trace = trace
         self._deadline = now + timeouts.total
         self._sender = Sender(outbox, frontend, turn, trace, tape, now)
-        self._reader = Reader(turn, upstreams, self._sender, trace, tape, beat)
         self._ticker_alarm = Alarm()
         self._watchdog_alarm = Alarm()
+        self._link = link = LinkWatch(trace, self._watchdog_alarm)
+        self._reader = Reader(turn, upstreams, self._sender, trace, tape, beat, link)
         self._failure: Failure | None = None
         self._nursery: trio.Nursery
 
@@ -118,7 +120,8 @@ class Exchange:
         silence_due = self._trace.heard + self._timeouts.idle
         try:
             while not alarm.dismissed:
-                with alarm.at(min(silence_due, sender.head_due, self._deadline)):
+                due = min(silence_due, self._link.due, sender.head_due, self._deadline)
+                with alarm.at(due):
                     await sender.outbox.wait_for_hangup()
                     raise Failure(Cause.CLIENT_LEFT)
                 if not alarm.dismissed:
@@ -132,6 +135,7 @@ class Exchange:
             raise Failure(Cause.DEADLINE)
         if now >= self._sender.head_due:
             self._sender.release_head(now)
+        self._link.keep_deadline(now)
         silence_due = max(self._trace.heard, self._trace.alive) + self._timeouts.idle
         if now < silence_due:
             return silence_due

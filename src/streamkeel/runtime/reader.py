@@ -10,6 +10,7 @@ from streamkeel.core.failure import Cause, Failure
 from streamkeel.core.target import Access
 from streamkeel.core.turn import Turn, TurnState
 from streamkeel.net.response import Response
+from streamkeel.net.tethered import Watcher
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.trace import Trace
 from streamkeel.runtime.beat import Beat
@@ -31,6 +32,7 @@ class Reader:
         trace: Trace,
         tape: Tape | None,
         beat: Beat,
+        watcher: Watcher,
     ) -> None:
         self.waits_for_client = False
         self._turn = turn
@@ -39,6 +41,7 @@ class Reader:
         self._trace = trace
         self._tape = tape
         self._beat = beat
+        self._watcher = watcher
         self._response: Response | None = None
         self._attempt_scope = trio.CancelScope()
 
@@ -64,12 +67,6 @@ class Reader:
     def give_up_attempt(self) -> None:
         """The upstream has been silent for too long."""
         self._attempt_scope.cancel()
-
-    def still_there(self) -> None:
-        self._trace.still_there(trio.current_time())
-
-    def reattached(self) -> None:
-        self._trace.reattached(trio.current_time())
 
     async def read_to_the_end(self) -> None:
         """So that the connection can be used again."""
@@ -121,7 +118,7 @@ class Reader:
 
     async def _send(self, access: Access, outbound: Outbound) -> Response:
         if outbound.tether:
-            return await self._upstreams.follow(access, outbound, self)
+            return await self._upstreams.follow(access, outbound, self._watcher)
         return await self._upstreams.send(access, outbound)
 
     async def _relay(self, response: Response) -> None:
