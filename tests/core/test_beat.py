@@ -5,13 +5,14 @@ import trio
 from core.helpers import gateway, goes_on_with
 from core.tls_peer import tls_gateway
 from plays import DIALECTS, says
+from relay.pair import open_pair
 
 from streamkeel.lab.client import question
 from streamkeel.lab.contract import violations
 from streamkeel.lab.faults import paced
 from streamkeel.lab.frames import frames
 from streamkeel.lab.upstream import Play
-from streamkeel.runtime.beat import BEAT_SECONDS, BUSY_REQUESTS, Beat
+from streamkeel.runtime.beat import BEAT_SECONDS, BUSY_REQUESTS, FAR_END_SECONDS, Beat
 
 WORDS = [f"w{number} " for number in range(60)]
 TEXT = "".join(WORDS)
@@ -57,6 +58,13 @@ async def test_no_word_waits_longer_than_a_beat(autojump_clock):
         first, *later = delays(seen, QUICK)
         assert first == pytest.approx(0, abs=1e-6)
         assert BEAT_SECONDS / 2 < max(later) < BEAT_SECONDS + 1e-6
+
+
+async def test_in_a_relay_only_the_far_end_waits(autojump_clock):
+    async with open_pair("gemini", says(*WORDS, every=QUICK)) as pair:
+        replies = await ask_together(pair)
+    for seen in replies:
+        assert BEAT_SECONDS < max(delays(seen, QUICK)) < FAR_END_SECONDS + 1e-6
 
 
 @pytest.mark.parametrize(

@@ -68,9 +68,8 @@ class FarEnd:
             raise _unfinished(held.upload)
         await _receive(client, held, offset)
         _check_wanted(held)
-        if (
-            not config.settings.recording
-        ):  # which is saved once the connection is closed
+        # A recording is saved only once its connection is closed.
+        if not config.settings.recording:
             self.connections.offer(client)
         if held.upload is None:  # it was sent twice
             return await _feed(client, held, 0)

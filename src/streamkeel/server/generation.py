@@ -20,7 +20,7 @@ from streamkeel.protocols import headers
 from streamkeel.routing.config import Config
 from streamkeel.routing.health import Health, Plan
 from streamkeel.routing.turns import planned_turn
-from streamkeel.runtime.beat import Beat
+from streamkeel.runtime.beat import FAR_END_SECONDS, Beat
 from streamkeel.runtime.exchange import Exchange
 from streamkeel.runtime.outbox import Outbox
 from streamkeel.server.budget import Budget, Share
@@ -46,6 +46,7 @@ class Generation:
         self.budget = budget = Budget()
         self.recorder: Recorder | None = None
         self._beat = Beat(lambda: budget.requests)
+        self._far_beat = Beat(lambda: budget.requests, FAR_END_SECONDS)
         self._upstreams = upstreams
         self._health = health
         self._monitor = monitor
@@ -118,7 +119,8 @@ class Generation:
         tape = None
         if settings.recording:
             tape = self.start_recording().begin(client, config, prompt, plan, trace)
-        upstreams, timeouts, beat = self._upstreams, settings.timeouts, self._beat
+        upstreams, timeouts = self._upstreams, settings.timeouts
+        beat = self._far_beat if prompt.is_relayed else self._beat
         await Exchange(
             outbox, frontend, turn, upstreams, timeouts, trace, tape, beat
         ).run()
