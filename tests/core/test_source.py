@@ -8,7 +8,9 @@ from plays import says
 
 from streamkeel.core import marks
 from streamkeel.core.failure import Cause
+from streamkeel.core.frontend import Request
 from streamkeel.lab.client import question
+from streamkeel.protocols.anthropic.frontend import MESSAGES
 
 ASKED = {"role": "user", "content": "Go on."}
 WORDS = "A keel keeps a boat from sliding sideways when the wind is on the beam, and"
@@ -60,3 +62,15 @@ async def test_a_resume_is_sent_as_one(autojump_clock):
     first, second, *_ = await sent_for(spaced(), cut_after(WORDS))
     assert first.data == spaced()
     assert len(second.body["messages"]) > len(first.body["messages"])
+
+
+@pytest.mark.parametrize("name", [b"model", rb"mod\u0065l"])
+@pytest.mark.parametrize("before", [b"", b'"top_k":3,'])
+async def test_only_the_model_that_was_routed_is_sent(before, name, autojump_clock):
+    [request] = await sent_for(b'{%b"%b":"dearer",%b' % (before, name, spaced()[1:]))
+    assert b"dearer" not in request.data
+
+
+def test_a_count_keeps_no_second_copy():
+    request = Request("/v1/messages/count_tokens", "", [], spaced())
+    assert MESSAGES.parse(request, room=2**20, counting=True).source == b""

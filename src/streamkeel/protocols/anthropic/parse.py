@@ -1,5 +1,6 @@
 """A Messages request as a `Prompt`."""
 
+import re
 from functools import partial
 
 from streamkeel.clients import client_of
@@ -16,6 +17,7 @@ from streamkeel.protocols.parsing import checked
 ROLES = {"user": Role.USER, "assistant": Role.MODEL, "system": Role.SYSTEM}
 _MODES = {"any": ToolMode.ANY, "tool": ToolMode.NAMED, "none": ToolMode.NONE}
 _ONLY_ON_ANTHROPIC = ("mcp_servers", "container", "compaction")
+_MODEL_FIRST = re.compile(rb'\s*\{\s*"model"\s*:\s*"([^"\\]*)"')
 
 
 def parse(request: Request, *, room: int, counting: bool) -> Prompt:
@@ -23,6 +25,8 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
     fields = checked(body, RequestFields, "")
     if not counting and "max_tokens" not in body:
         raise HttpError(400, "Object missing required field `max_tokens`")
+    if counting or not _opens_with_model(source, fields.model):
+        source = b""
     reader = BlockReader()
     system = reader.parts(body.get("system"), "system")
     messages = [
@@ -62,6 +66,12 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
         size=size,
         estimate_tokens=partial(estimate_tokens, body),
     )
+
+
+def _opens_with_model(source: bytes, model: str) -> bool:
+    """Of a name that is given twice we route by the last, and some read the first."""
+    opening = _MODEL_FIRST.match(source)
+    return opening is not None and opening[1].decode() == model
 
 
 def _message(reader: BlockReader, given: Json, where: str) -> Message:
