@@ -15,6 +15,8 @@ from relay.test_far_end import ENVELOPE, KEY, LOG, PATH
 from streamkeel.config import settings
 from streamkeel.lab.client import question, request_bytes
 from streamkeel.lab.faulty_link import Mishap
+from streamkeel.lab.frames import frames
+from streamkeel.lab.upstream import Play
 from streamkeel.net.wire import Wire
 from streamkeel.protocols.relay import names
 from streamkeel.routing.config import Config
@@ -61,6 +63,27 @@ async def test_replies_in_turn_share_one_connection(autojump_clock, stream, text
             await trio.sleep(names.IDLE_SECONDS - 1)
     assert methods(pair) == ["POST POST POST"]
     assert "connection" not in pair.provider.requests[0].headers
+
+
+async def test_what_one_request_lost_is_not_held_against_the_next(autojump_clock):
+    lingers = Play(frames("anthropic", ["Hello."]), "stall")
+    async with open_pair("anthropic", lingers, HELLO) as pair:
+        for _ in range(5):
+            assert (await pair.send(question())).text == "Hello."
+            await trio.sleep(2)
+    assert (len(methods(pair)), pair.provider.connections) == (1, 2)
+
+
+async def test_a_reload_in_an_upload_closes_it_too(autojump_clock):
+    async with open_pair("gemini", HELLO) as pair:
+        wire = await kept_connection(pair)
+        wire.write(request(1)[:-1])
+        await trio.sleep(1)
+        pair.far.adopt(far_config("gemini"))
+        wire.write(request(1)[-1:])
+        assert (await read_until(wire)).endswith(LAST_CHUNK)
+        wire.close()
+        assert trio.current_time() == 1
 
 
 async def test_one_that_was_idle_for_longer_is_not_tried(autojump_clock):

@@ -12,8 +12,13 @@ from streamkeel.net.transport import Transport
 IDLE_SECONDS = 60
 MAX_IDLE_CONNECTIONS = 256  # to each upstream
 
-# A task serves one client's request, with all its attempts.
+# A task serves one client's request at a time, with all its attempts.
 _lost_a_connection = ContextVar("lost_a_connection", default=False)
+
+
+def forget_losses() -> None:
+    """For a task that goes on to a further request."""
+    _lost_a_connection.set(False)
 
 
 class Pool:

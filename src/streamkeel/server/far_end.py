@@ -66,11 +66,11 @@ class FarEnd:
     ) -> None:
         if held.upload is not None and offset > len(held.upload):
             raise _unfinished(held.upload)
-        await _receive(client, held, offset)
-        _check_wanted(held)
         # A recording is saved only once its connection is closed.
         if not config.settings.recording:
             self.connections.offer(client)
+        await _receive(client, held, offset)
+        _check_wanted(held)
         if held.upload is None:  # it was sent twice
             return await _feed(client, held, 0)
         self.replies.begin(held)

@@ -11,6 +11,7 @@ import trio
 
 from streamkeel.core.failure import Cause, HttpError
 from streamkeel.core.frontend import Job
+from streamkeel.net import pool
 from streamkeel.net.connection import Connection
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.bugs import log_bug
@@ -101,6 +102,7 @@ class Gateway:
         try:
             await self._serve(client)
             while await self.far_end.connections.has_more(client):
+                pool.forget_losses()
                 await self._serve(client)
         except OSError as error:  # the client left, unless we could not open a file
             if error.errno in NO_DESCRIPTORS:

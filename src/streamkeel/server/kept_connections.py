@@ -22,7 +22,7 @@ class KeptConnections:
         return len(self._waits)
 
     def offer(self, client: Connection) -> None:
-        """Before the response begins."""
+        """Before the request's body is read, so that a reload meanwhile counts."""
         if names.KEEP_ALIVE in client.headers and not self._is_stopped:
             client.may_go_on = True
             self._waits[client] = Alarm()
