@@ -112,6 +112,20 @@ def test_a_tracer_that_starts_meanwhile_stays_in_front(python):
 
 
 @on_glibc
+def test_a_late_import_is_kept_out_of_a_surges_heap(python):
+    python("""
+        from streamkeel.daemon.pinned import pin_own_modules
+        pin_own_modules()
+        usual, during = allocators(), []
+        DETOUR.open()
+        sys.addaudithook(lambda name, _: name == "exec" and during.append(allocators()))
+        import streamkeel.daemon.memory
+        assert during and all(each == usual for each in during)
+        assert allocators() != usual
+    """)
+
+
+@on_glibc
 def test_the_load_check_counts_a_leak_in_either_allocator(python):
     python("""
         from tools.load import blocks
@@ -179,6 +193,10 @@ async def test_tidying_up_moves_what_is_remembered_and_changes_none_of_it(
             await trio.sleep(1)
         ended_scope = weakref.ref(scope)
         del scope
+        emptied = set(range(10_000))
+        while len(emptied) > 1:
+            emptied.pop()
+        members = set(emptied)
 
         connections = 100
         watch = Surges(rig.gateway, lambda: connections)
@@ -189,6 +207,7 @@ async def test_tidying_up_moves_what_is_remembered_and_changes_none_of_it(
         assert repr(tables) == before
         assert monitor.recent[-1] is not trace
         assert ended_scope() is None
+        assert emptied == members and sys.getsizeof(emptied) < 1000
 
 
 async def test_a_failed_conversation_is_dropped_once_it_no_longer_counts(

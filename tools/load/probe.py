@@ -6,12 +6,16 @@ import signal
 import sys
 from pathlib import Path
 
+import trio
+
 from streamkeel.cli import main
+
+from . import blocks
 
 READING = "reading.json"
 
 
-def _count(task) -> int:
+def _count(task: trio.lowlevel.Task) -> int:
     return 1 + sum(
         _count(child)
         for nursery in task.child_nurseries
@@ -20,11 +24,6 @@ def _count(task) -> int:
 
 
 def _write_reading(*_: object) -> None:
-    # Only now, so that `serve` has imported them in its own way.
-    import trio
-
-    from . import blocks
-
     gc.collect()
     reading = {
         "tasks": _count(trio.lowlevel.current_root_task()),

@@ -39,10 +39,8 @@ def main() -> int:
     streams.prepare()
     if sys.argv[1:2] == ["statusline"]:  # it runs often, and needs no settings
         return _run("statusline")
-    if sys.argv[1:2] == ["serve"]:
-        from streamkeel.daemon import lean
-
-        lean.install()
+    # httpx does without its own command line, which takes 5 MB where rich is installed.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     from streamkeel.config.settings import SettingsError
 
     parser = _parser()

@@ -12,6 +12,8 @@ from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from streamkeel.platforms.allocator import DETOUR
+
 _PACKAGE = Path(__file__).parents[1]
 _NOT_FOR_A_GATEWAY = ("agy", "cli", "lab")
 
@@ -28,18 +30,24 @@ class _Copy(SourceFileLoader):
         super().__init__(name, str(path))
         self._source = path.read_bytes()
 
-    def is_on_disk(self) -> bool:
+    def _is_on_disk(self) -> bool:
         try:
             return Path(self.path).read_bytes() == self._source
         except OSError:
             return False
 
-    def get_code(self, fullname: str) -> CodeType:
+    def get_code(self, fullname: str) -> CodeType | None:
+        if self._is_on_disk():
+            return super().get_code(fullname)  # from the usual bytecode
         return compile(self._source, self.path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        with DETOUR.paused():  # or it would be strewn through a surge's heap
+            super().exec_module(module)
 
 
 class _Finder:
-    """Steps in only for a file that has changed, so the usual bytecode is used."""
+    """Knows those of our modules that were not yet imported."""
 
     def __init__(self) -> None:
         self._copies: dict[str, _Copy] = {}
@@ -54,6 +62,6 @@ class _Finder:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         copy = self._copies.get(name)
-        if copy is None or copy.is_on_disk():
+        if copy is None:
             return None
         return spec_from_file_location(name, copy.path, loader=copy)

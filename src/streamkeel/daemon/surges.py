@@ -1,18 +1,15 @@
 """Getting through a surge of connections, and back to the size from before it."""
 
 import gc
-import re
 import socket
-import sys
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any
+import ssl
+from collections.abc import Awaitable, Callable
+from functools import cache
+from urllib.parse import unquote
 
 import trio
 
-from streamkeel.observe.bugs import log_bug
+from streamkeel.daemon.tidying import tidy_up
 from streamkeel.platforms import heap
 from streamkeel.platforms.allocator import DETOUR
 from streamkeel.server.gateway import Gateway
@@ -23,8 +20,6 @@ LULL_SECONDS = 0.2
 TICK_SECONDS = 15
 _TIDYINGS = 8  # by the last, the surge's idle connections and held replies have gone
 _PARTIAL_COLLECTIONS = 100  # for each full one, where Python has 10
-_STALE_DEADLINES = 1100  # trio puts up with 1,000
-_Table = deque[Any] | dict[Any, Any]
 
 
 class Surges:
@@ -63,6 +58,7 @@ class Surges:
     def _begin(self) -> None:
         self._begun.set()
         self._tidyings_left = _TIDYINGS
+        _build_lasting_tables()
         DETOUR.open()
         gc.set_threshold(*self._usual_thresholds[:2], _PARTIAL_COLLECTIONS)
 
@@ -85,60 +81,12 @@ class Surges:
             self._gateway.health.forget_expired(trio.current_time())
             if self._tidyings_left and self._connections() <= MANY:
                 self._tidyings_left -= 1
-                await self._tidy()
+                await tidy_up(self._gateway)
             heap.give_back_pages()
 
-    async def _tidy(self) -> None:
-        await _drop_stale_deadlines()
-        gc.collect()  # it also empties Python's own lists of freed objects
-        gateway = self._gateway
-        try:
-            with _set_aside([*gateway.monitor.tables(), *gateway.health.tables()]):
-                _clear_caches()
-                gc.collect()
-        except (OSError, ImportError):
-            pass  # no descriptor was left to load pickle with, so it waits a tick
-        except Exception as error:  # replies matter more
-            log_bug(error, "-")
-        heap.renew_cache()
 
-
-@contextmanager
-def _set_aside(tables: Sequence[_Table]) -> Iterator[None]:
-    """They are empty meanwhile, and then hold new copies, which lie close together."""
-    import _pickle as pickle  # the rest of `pickle` would take 300 KB
-
-    packed = pickle.dumps(tables)
-    for table in tables:
-        table.clear()
-    try:
-        yield
-    finally:
-        for table, copy in zip(tables, pickle.loads(packed), strict=True):
-            if isinstance(table, deque):
-                table.extend(copy)
-            else:
-                table.update(copy)
-
-
-async def _drop_stale_deadlines() -> None:
-    """trio keeps ended cancel scopes until they are due, or until it has too many."""
-    now = trio.current_time()
-    with trio.CancelScope() as scope:
-        for seconds in range(_STALE_DEADLINES):
-            scope.deadline = now + 3600 + seconds
-    await trio.lowlevel.checkpoint()
-
-
-def _clear_caches() -> None:
-    """Only those with a limit, on which nobody can rely to keep anything."""
-    cached_function: Any = type(lru_cache(len))
-    for each in gc.get_objects():
-        if type(each) is cached_function and each.cache_info().maxsize:
-            each.cache_clear()
-    re.purge()
-    # Python's own keeps up to 4,096 names that C code has made for a single look-up.
-    if sys.version_info >= (3, 13):
-        sys._clear_internal_caches()
-    else:
-        sys._clear_type_cache()
+@cache
+def _build_lasting_tables() -> None:
+    """Each is hundreds of small blocks, which a first use in a surge would scatter."""
+    unquote("%20")
+    ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

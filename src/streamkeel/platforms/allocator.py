@@ -9,6 +9,7 @@ those two left in place, blocks of both kinds can live side by side.
 """
 
 import ctypes
+import gc
 import sys
 import threading
 from collections.abc import Iterator
@@ -63,6 +64,7 @@ class _Detour:
             yield
             return
         self.close()
+        empty_free_lists()
         try:
             yield
         finally:
@@ -70,6 +72,16 @@ class _Detour:
 
 
 DETOUR = _Detour()
+
+
+def empty_free_lists() -> None:
+    """Python reuses freed tuples and the like, wherever they lie.
+
+    Only a full collection lets them go. With every object frozen, that takes no time.
+    """
+    gc.freeze()
+    gc.collect()
+    gc.unfreeze()
 
 
 def _by_way_of_the_heap(usual: _Allocator) -> _Allocator:
