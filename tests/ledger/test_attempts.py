@@ -7,6 +7,7 @@ from ledger.helpers import CLAUDE, CLAUDE_THEN_GPT, SESSION, booked, column, row
 from msgspec import structs
 from plays import DIALECTS, NO_RECOVERY, error, says
 
+from streamkeel.daemon.tidying import tidy_up
 from streamkeel.lab.callers.base import Question
 from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import question
@@ -294,3 +295,18 @@ async def test_it_can_be_turned_off(path, autojump_clock):
         assert (await rig.send(question())).text == "Hi"
         assert rig.gateway.monitor.spend_today() is None
     assert not path.parent.exists()
+
+
+async def test_tidying_up_closes_the_file_and_loses_no_entry(path, autojump_clock):
+    journal = path.with_name(f"{path.name}-wal")
+    async with booked(path, CLAUDE, claude_says(ANSWER, 40)) as rig:
+        ledger = rig.gateway.monitor.ledger
+        await rig.send(question())
+        await ledger.spend_of("s1")
+        assert journal.exists()
+        autojump_clock.autojump_threshold = 10  # the ledger's thread takes real time
+        await tidy_up(rig.gateway)
+        assert not journal.exists()
+        autojump_clock.autojump_threshold = 0
+        await rig.send(question())
+    assert len(column(path, "request")) == 2

@@ -23,10 +23,14 @@ from streamkeel.server.gateway import Gateway
 _STALE_DEADLINES = 1100  # trio puts up with 1,000
 _LARGE_SET_BYTES = 30_000
 _FEW_MEMBERS = 128
+_LEDGER_SECONDS = 1
 _Table = deque[Any] | dict[Any, Any]
 
 
 async def tidy_up(gateway: Gateway) -> None:
+    if ledger := gateway.monitor.ledger:
+        with trio.move_on_after(_LEDGER_SECONDS):
+            await ledger.let_go()  # 2 MB
     await _drop_stale_deadlines()  # 5 MB
     empty_free_lists()
     tables = [*gateway.monitor.tables(), *gateway.health.tables()]

@@ -39,7 +39,10 @@ class Bookkeeper(Protocol):
     def today(self) -> Spend | None: ...
 
     async def spend_of(self, conversation: str) -> Spend | None:
-        """This alone may wait, so its caller sets a limit."""
+        """This may wait, so its caller sets a limit."""
+
+    async def let_go(self) -> None:
+        """Of the memory that it can do without for now. This may wait too."""
 
 
 class Turnout(NamedTuple):

@@ -92,6 +92,11 @@ class Ledger:
                 )
         return None
 
+    async def let_go(self) -> None:
+        """Closes the file, and so frees SQLite's memory. The next use opens it."""
+        with self._surviving_bugs():
+            await self._in_thread(self._books.close)
+
     async def keep(self) -> None:
         """Until it is cancelled, when it writes what is left."""
         try:
