@@ -39,3 +39,22 @@ async def test_a_part_that_could_not_come_back_is_asked_for_again(autojump_clock
     async with open_rig(config_for("gemini"), in_turn(*replies)) as rig:
         seen = await rig.send(posted.body, path=posted.path)
     assert GEMINI_CALLER.gist(seen).text == "Two."
+
+
+@pytest.mark.parametrize(
+    ("late", "reason"),
+    [
+        (b'{"candidates": [{"finishReason": ""}]}', "STOP"),
+        (b'{"candidates": [{"finishReason": null, "safetyRatings": null}]}', "STOP"),
+        (b'{"promptFeedback": {"blockReason": "OTHER"}}', "SAFETY"),
+    ],
+)
+async def test_the_client_gets_the_ending_that_we_read(autojump_clock, late, reason):
+    ending = {"finishReason": "STOP", "safetyRatings": [{"category": "ANY"}]}
+    play = Play([gemini_chunk({"text": "So."}, {}, ending), b"data: %b\r\n\r\n" % late])
+    posted = GEMINI_CALLER.ask(Question())
+    async with open_rig(config_for("gemini"), in_turn(play)) as rig:
+        seen = await rig.send(posted.body, path=posted.path)
+    assert GEMINI_CALLER.violations(seen) == []
+    assert b'"finishReason":"%b"' % reason.encode() in seen.body
+    assert b'"category":"ANY"' in seen.body

@@ -111,6 +111,8 @@ class GeminiRelayDecoder(GeminiDecoder):
         return signature
 
     def _ending(self, stop: Stop) -> list[Event]:
+        if "finishReason" in self._candidate:  # a later frame may have blanked it
+            self._candidate["finishReason"] = self._finish_reason
         extras: Json = {"response": self._response, "candidate": self._candidate}
         if self._signature and self._is_clients_own:
             extras["signature"] = self._signature
@@ -142,6 +144,8 @@ def _gather(held: Json, given: Json) -> bool:
     grew = False
     for name, value in given.items():
         old = held.get(name)
+        if value is None and old is not None:
+            continue  # a proxy's way to spell an absent field
         if isinstance(old, dict) and isinstance(value, dict):
             grew |= _gather(old, value)
         elif name in _GROWING and _adds_to(old, value):
