@@ -86,10 +86,12 @@ async def _kernels_share(subject: Subject, scenario) -> float:
 async def _report(subject: Subject) -> None:
     await scenarios.tiny(subject)
     await until_at_rest(subject)
+    # These come first, or the tidying after the paced load's surge would be counted.
+    counted = {name: await _bytecodes(subject, load[1]) for name, load in LOADS.items()}
     rows = []
-    for name, (scenario, make_prompt, units) in LOADS.items():
+    for name, (scenario, _, units) in LOADS.items():
         kernel = await _kernels_share(subject, scenario)
-        counts = await _bytecodes(subject, make_prompt)
+        counts = counted[name]
         shares = (f"{counts[part] / counts.total():.0%}" for part in PARTS)
         rows.append([name, f"{kernel:.0%}", f"{counts.total() / units:,.0f}", *shares])
     print(markdown_table(["Load", "Kernel's share", "Bytecodes", *PARTS], rows))

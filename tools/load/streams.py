@@ -1,6 +1,7 @@
 """Thousands of paced streams at once, a third of them broken."""
 
 import gc
+import os
 from collections import Counter
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -30,8 +31,12 @@ def check(count: int, seed: int, stall: float) -> list[str]:
         for n in range(count)
     ]
     limit = RAMP_SECONDS + min(stall, Timeouts().idle) + 5 * WORDS
+    # Linux would run the gateway where its waker ran, and they would take turns.
+    *other_cores, own_core = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, other_cores or [own_core])
     with stage.start(seed, probe.__name__) as staged:
         server, watches = staged.server, Watches(staged)
+        os.sched_setaffinity(server.pid, [own_core])
         trio.run(watches.read_fresh)
         gc.disable()  # a collection here would look like a gap there
         replies, starts, lag = trio.run(_run, server, cases, limit)
