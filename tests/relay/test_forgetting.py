@@ -58,7 +58,7 @@ async def test_a_far_end_that_accepts_no_more_works_only_for_its_readers(
     autojump_clock, stops_at, cut_at, ending
 ):
     async def stop_accepting():
-        pair.far.far_end.replies.stop_holding()
+        pair.far.far_end.stop()
 
     faults = itertools.chain([Mishap(seconds=cut_at)], itertools.repeat(OUTAGE))
     async with open_pair("gemini", SLOWLY, mishaps=faults.__next__) as pair:

@@ -187,7 +187,7 @@ async def test_the_far_end_closes_an_idle_one_without_a_word(autojump_clock):
 async def test_a_stop_or_a_reload_closes_it_at_once(autojump_clock, event, when):
     async def act():
         if event == "stop":
-            return pair.far.far_end.replies.stop_holding()
+            return pair.far.far_end.stop()
         pair.far.adopt(far_config("gemini"))
 
     async with open_pair("gemini", says("One", " two.", every=1)) as pair:

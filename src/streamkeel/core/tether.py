@@ -38,9 +38,9 @@ class Tether(ABC):
     """
 
     silence = math.inf  # seconds without a byte that show a link to be dead
-    # With this, the tether has idle connections of its own, and uses each for so long.
-    # If one fails it, the request is not sent again unless `rejoin` says so.
-    idle_seconds: float | None = None
+    idle_seconds: float | None = None  # for which it trusts a kept connection
+    # After a kept connection has failed it, `rejoin` finds out if the request arrived.
+    asks_before_resending = False
     patience: float  # seconds for which the upstream holds a reply that nobody reads
     head: tuple[int, Headers] | None = None  # the reply's own, once it is known
     is_whole = False  # the reply's last byte has been taken

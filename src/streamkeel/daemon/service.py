@@ -98,7 +98,7 @@ class Service:
                 accepting.cancel_scope.cancel()
             self._close_listeners(handlers)
             self._gateway.page.close()
-            self._gateway.far_end.replies.stop_holding()  # nobody can reattach now
+            self._gateway.far_end.stop()
             with self._drain:
                 await self._wait_for_requests(handlers)
             if self._gateway.open_requests:

@@ -30,18 +30,20 @@ class Pool:
 
     A link that cuts replies may do so at a fixed age, which a used connection is
     nearer to. So after a cut, none is kept for a while.
+
+    With `trusted_seconds`, it gives out none that has waited so long.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, trusted_seconds: float | None = None) -> None:
         self.habits = Habits()
+        self._trusted_seconds = trusted_seconds
         self._idle: deque[tuple[float, Transport]] = deque()
 
-    async def take(self, idle_seconds: float | None = None) -> Transport | None:
-        """With `idle_seconds`, none that has waited so long."""
+    async def take(self) -> Transport | None:
         if _lost_a_connection.get():
             return None
-        if idle_seconds is not None:
-            await self.close_idle(idle_seconds)
+        if self._trusted_seconds is not None:
+            await self.close_idle(self._trusted_seconds)
         while self._idle:
             _, transport = self._idle.pop()
             if transport.is_open():

@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache, partial
@@ -47,7 +46,7 @@ class Upstreams:
         # Marks our requests, so that we know one that comes back to us.
         self.via = b"1.1 streamkeel-" + os.urandom(6).hex().encode()
         self._dialler = Dialler(env, dial)
-        self._pools: dict[Hashable, Pool] = defaultdict(Pool)
+        self._pools: dict[Hashable, Pool] = {}
         self._farewells = Farewells()
 
     async def send(self, access: Access, outbound: Outbound) -> Response:
@@ -56,16 +55,18 @@ class Upstreams:
         request = self._request(
             "POST", url, merged_headers(outbound.headers, access.headers), body
         )
-        return await self._open(request, access, math.inf)
+        return await self._open(request, access, self._pool(access), math.inf)
 
     async def follow(
         self, access: Access, outbound: Outbound, watcher: tethered.Watcher
     ) -> Response:
         """As `send`, for a request with a tether: its response outlives any cut."""
-        assert outbound.tether
+        tether = outbound.tether
+        assert tether
         first_url = httpx.URL(access.url)
         headers = merged_headers(outbound.headers, access.headers)
-        idle_seconds = outbound.tether.idle_seconds
+        pool = self._pool(access, tether.idle_seconds)
+        resends = not tether.asks_before_resending
 
         async def send(
             whole_body: bytes, sequel: Sequel | None, head_seconds: float
@@ -77,40 +78,40 @@ class Upstreams:
                 if sequel.body_from is not None:
                     body = whole_body[sequel.body_from :]
                 request = self._request(sequel.method, url, headers, body)
-            return await self._open(request, access, head_seconds, idle_seconds)
+            return await self._open(request, access, pool, head_seconds, resends=resends)
 
         ask = partial(send, self._body(access, outbound))
         leave = partial(self._farewells.say, partial(send, b""))  # it may be kept long
-        pool = self._pool(access, idle_seconds)
-        return await tethered.follow(
-            ask, leave, outbound.tether, watcher, pool, access.secrets
-        )
+        return await tethered.follow(ask, leave, tether, watcher, pool, access.secrets)
 
     async def fetch(self, access: Access, head_seconds: float) -> Response:
         """A GET. Raises `Failure` if no response head arrives."""
         request = self._request("GET", _parsed_url(access.url), access.headers, b"")
-        return await self._open(request, access, head_seconds)
+        return await self._open(request, access, self._pool(access), head_seconds)
 
-    def _pool(self, access: Access, idle_seconds: float | None) -> Pool:
-        way = access.base_url, access.http2, access.proxy, access.pin
-        return self._pools[way, idle_seconds]
+    def _pool(self, access: Access, trusted_seconds: float | None = None) -> Pool:
+        way = access.base_url, access.http2, access.proxy, access.pin, trusted_seconds
+        if way not in self._pools:
+            self._pools[way] = Pool(trusted_seconds)
+        return self._pools[way]
 
     async def _open(
         self,
         request: httpx.Request,
         access: Access,
+        pool: Pool,
         head_seconds: float,
-        idle_seconds: float | None = None,
+        *,
+        resends: bool = True,
     ) -> Response:
-        """`idle_seconds` is a tether's."""
-        pool = self._pool(access, idle_seconds)
+        """If it `resends`, a new connection stands in for a kept one that is gone."""
         send = partial(_send, request, pool, access.secrets, head_seconds)
-        if transport := await pool.take(idle_seconds):
+        if transport := await pool.take():
             try:
                 return await send(transport)
             except (_Stale, _Refused):
                 await pool.close_idle()  # they have waited even longer
-                if idle_seconds is not None:  # it asks whether the request arrived
+                if not resends:
                     raise
         with suppress(_Refused):
             return await send(await self._connect(request.url, access, pool.habits))

@@ -1,7 +1,5 @@
 """A way for a task to be sent home without cancelling its nursery."""
 
-import math
-
 import trio
 
 
@@ -12,15 +10,14 @@ class Alarm:
     tenth of a small request.
     """
 
-    __slots__ = ("_scope", "_time", "dismissed")
+    __slots__ = ("_scope", "dismissed")
 
     def __init__(self) -> None:
         self.dismissed = False
         self._scope: trio.CancelScope | None = None
-        self._time = math.inf
 
     def at(self, time: float) -> trio.CancelScope:
-        self._scope, self._time = trio.CancelScope(deadline=time), time
+        self._scope = trio.CancelScope(deadline=time)
         return self._scope
 
     def ring(self) -> None:
@@ -28,8 +25,8 @@ class Alarm:
             self._scope.cancel()
 
     def ring_by(self, time: float) -> None:
-        if time < self._time and self._scope:
-            self._scope.deadline = self._time = time
+        if self._scope and time < self._scope.deadline:
+            self._scope.deadline = time
 
     def dismiss(self) -> None:
         self.dismissed = True

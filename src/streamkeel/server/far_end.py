@@ -32,9 +32,14 @@ class FarEnd:
 
     def __init__(self, generation: Generation, new_id: Callable[[], str]) -> None:
         self.connections = KeptConnections()
-        self.replies = HeldReplies(generation.budget, on_stop=self.connections.stop)
+        self.replies = HeldReplies(generation.budget)
         self._generation = generation
         self._new_id = new_id
+
+    def stop(self) -> None:
+        """No connection is accepted any more, so no near end can come back."""
+        self.connections.stop()
+        self.replies.stop_holding()
 
     async def serve(self, client: Connection, config: Config, key: str | None) -> None:
         """`key` is the one by which the client was admitted."""

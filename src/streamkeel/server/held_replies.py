@@ -1,7 +1,6 @@
 """The replies that this gateway holds for near ends, and the memory that they take."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -84,9 +83,8 @@ class HeldReplies:
     from which the oldest go early.
     """
 
-    def __init__(self, budget: Budget, on_stop: Callable[[], None]) -> None:
+    def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._on_stop = on_stop
         self._wanted: dict[str, HeldReply] = {}
         self._delivered: OrderedDict[str, tuple[HeldReply, int]] = OrderedDict()
         self._delivered_bytes = 0
@@ -118,9 +116,8 @@ class HeldReplies:
             held.log.shorten_grace(_LAST_GRACE)
 
     def stop_holding(self) -> None:
-        """No connection is accepted any more, so no lost reader will come back."""
+        """No lost reader will come back."""
         self._is_reachable = False
-        self._on_stop()
         for held in self._wanted.values():
             if held.upload is None:
                 held.log.shorten_grace(_LAST_GRACE)

@@ -22,6 +22,7 @@ class RelayTether(Tether):
 
     silence = names.DEAD_SECONDS
     idle_seconds = names.IDLE_SECONDS
+    asks_before_resending = True
 
     def __init__(self) -> None:
         self.patience = names.USUAL_GRACE
