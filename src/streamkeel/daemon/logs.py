@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 
 import msgspec
 
@@ -136,8 +137,12 @@ def _as_text(record: logging.LogRecord) -> str:
 
 
 def _timestamp(record: logging.LogRecord) -> str:
-    seconds = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
-    return f"{seconds}.{int(record.msecs):03}Z"
+    return f"{_date_and_time(int(record.created))}.{int(record.msecs):03}Z"
+
+
+@lru_cache(maxsize=1)
+def _date_and_time(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def is_journal(env: Mapping[str, str]) -> bool:
@@ -151,6 +156,8 @@ def to_stderr(
     style: str, env: Mapping[str, str], *, stderr: int = 2
 ) -> Iterator[LogHandler]:
     log = LogHandler(stderr, style, journal=is_journal(env))
+    # No line shows these, so no record need gather them.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.getLogger("streamkeel").setLevel(logging.INFO)
     logging.root.addHandler(log)
     try:

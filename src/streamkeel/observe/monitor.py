@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
@@ -151,6 +152,7 @@ def _turnout(trace: Trace) -> Turnout:
     return Turnout(trace.target[:LONGEST_NAME], failure)
 
 
+@lru_cache(maxsize=32)
 def _word(name: str) -> str:
     """With no space, "=" or control left, a client can forge no line and no field."""
     return quote(name, safe="/:@[]") or "-"
