@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.agy import scripts
+from rig import agy_scripts as scripts
 
 LAUNCHER = Path(sys.executable).with_name("streamkeel-agy")
 UPDATES = 20_000

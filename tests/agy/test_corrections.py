@@ -13,7 +13,10 @@ from unittest import mock
 import pytest
 import trio
 import trio.testing
-from agy.scripts import (
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rig.agy_scripts import (
     INIT,
     NAME,
     OLD_ERROR,
@@ -26,10 +29,7 @@ from agy.scripts import (
     step,
     update,
 )
-from agy.stand_in import Conversation, field
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
+from rig.agy_stand_in import Conversation, field
 from streamkeel.agy import corrector, database, events, relay
 from streamkeel.agy.binary import Binary
 from streamkeel.config.settings import Agy

@@ -1,7 +1,8 @@
 """`streamkeel agy explain`."""
 
 import pytest
-from agy.scripts import (
+
+from rig.agy_scripts import (
     INIT,
     OLD_ERROR,
     act_out,
@@ -11,7 +12,6 @@ from agy.scripts import (
     row,
     step,
 )
-
 from streamkeel.agy.cli import main
 
 

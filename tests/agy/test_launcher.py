@@ -15,7 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from agy.scripts import (
+
+from rig.agy_scripts import (
     OLD_ERROR,
     REPORT,
     STREAM_ARGS,

@@ -1,11 +1,11 @@
-"""Conversations for the stand-in to act out."""
+"""Conversations for the Antigravity CLI's stand-in to act out."""
 
 import json
 import sys
 from contextlib import closing
 from pathlib import Path
 
-from . import stand_in
+from . import agy_stand_in as stand_in
 
 NAME = "c0ffee-1"
 OLD_ERROR = "The stream was interrupted. Please continue the task you were working on."
