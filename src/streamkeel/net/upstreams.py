@@ -78,7 +78,9 @@ class Upstreams:
                 if sequel.body_from is not None:
                     body = whole_body[sequel.body_from :]
                 request = self._request(sequel.method, url, headers, body)
-            return await self._open(request, access, pool, head_seconds, resends=resends)
+            return await self._open(
+                request, access, pool, head_seconds, resends=resends
+            )
 
         ask = partial(send, self._body(access, outbound))
         leave = partial(self._farewells.say, partial(send, b""))  # it may be kept long
