@@ -1,10 +1,9 @@
 """What a relay pair costs, with real processes and TLS on loopback.
 
-python -m tools.relay [faults] [memory]
-
 It takes about four minutes. A row that misses its limit gives exit status 1.
 """
 
+import argparse
 import itertools
 import statistics
 import sys
@@ -165,10 +164,13 @@ def memory():
 
 
 def main():
-    raise_descriptor_limit()
     parts = {"faults": faults, "memory": memory}
+    parser = argparse.ArgumentParser(prog="python -m tools.relay", description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts, help="by default both")
+    chosen = parser.parse_args().part
+    raise_descriptor_limit()
     failed = False
-    for name in sys.argv[1:] or parts:
+    for name in [chosen] if chosen else parts:
         for what, figure, is_good in parts[name]():
             print(f"{'ok' if is_good else 'FAIL':5}{what:28}{figure}", flush=True)
             failed |= not is_good
