@@ -209,6 +209,7 @@ class Gateway(NamedTuple):
     proof_header: tuple[bytes, bytes] | None = None
     python: Path | None = None  # set for an installation with its default settings
     is_variant: bool = False  # streamkeel in another set-up, for the basic loads
+    has_tls: bool = False  # so its handshakes must not pass for the events' cost
 
 
 def installation(python: Path) -> Gateway:
@@ -223,8 +224,9 @@ ROUTER, LITELLM, RUST = "claude-code-router", "litellm", "litellm-rust"
 TLS, HTTP2, RELAY = "streamkeel-tls", "streamkeel-http2", "streamkeel-relay"
 POOLED, NO_LEDGER = "streamkeel-pool", "streamkeel-no-ledger"
 SKELETON = "skeleton"
-# An uncounted round fills the pool, or handshakes would pass for the events' cost.
-_with_tls = functools.partial(Gateway, is_variant=True, warm_up_seconds=0.5)
+_with_tls = functools.partial(
+    Gateway, is_variant=True, has_tls=True, warm_up_seconds=0.5
+)
 GATEWAYS = {
     US: installation(HERE),
     TLS: _with_tls(functools.partial(over_tls, http2=False)),

@@ -16,6 +16,7 @@ from msgspec.json import decode
 from wsproto.events import AcceptConnection, Message, Ping, Request
 
 from rig.children import HOST, isolated
+from streamkeel.protocols.relay import names
 
 from . import dialects, gateways, prompts, replies
 from .client import Client, Reply
@@ -47,10 +48,26 @@ async def burst(subject: Subject) -> Figures:
 
 
 async def paced(subject: Subject, streams: int | None = None) -> Figures:
+    streams = streams or subject.gateway.paced_streams
+    if subject.gateway.has_tls:
+        # Just now, as its connections may have expired during the others' turns.
+        async with held_streams(subject, streams):
+            pass
+        await until_at_rest(subject)
+    return await _paced(subject, streams)
+
+
+async def paced_cold(subject: Subject) -> Figures:
+    """Each of a relay's streams pays for a handshake."""
+    await asyncio.sleep(names.IDLE_SECONDS)
+    return await _paced(subject, subject.gateway.paced_streams)
+
+
+async def _paced(subject: Subject, streams: int) -> Figures:
     cpu = await cpu_per_request(
         subject,
         lambda: prompts.short(events=PACED_EVENTS, gap_ms=GAP_MS),
-        at_once=streams or subject.gateway.paced_streams,
+        at_once=streams,
         seconds=0,
         # Not a multiple of the gap: streams in step are cheaper than real ones.
         stagger=0.317,
@@ -345,6 +362,7 @@ SIZES = {
 SCENARIOS = {
     "burst": Scenario(burst, ROUTES, peers=True, variants=True),
     "paced": Scenario(paced, ROUTES, peers=True, variants=True),
+    "paced-cold": Scenario(paced_cold, variants=True),
     # Too few streams for the beat.
     "paced-few": Scenario(
         functools.partial(paced, streams=FEW_STREAMS), TWO_ROUTES, peers=True

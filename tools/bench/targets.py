@@ -49,6 +49,7 @@ PACED = Load("Paced, µs an event", "paced", PER_EVENT)
 TINY = Load("Tiny, ms", "tiny", PER_REQUEST)
 LARGE = Load("400 KB, ms", "large", PER_REQUEST)
 PACED_FEW = Load("Paced with 10 streams, µs an event", "paced-few", PER_EVENT)
+PACED_COLD = Load("Paced after an idle spell, µs an event", "paced-cold", PER_EVENT)
 CPU_LOADS = (BURST, PACED, TINY, LARGE)
 IDLE = Load("Idle, MB", "memory", IDLE_MEMORY)
 HELD = Load("Held, KB a stream", "memory", HELD_MEMORY)
@@ -98,8 +99,8 @@ _ANTHROPIC = {
 }
 _OTHER_CLIENTS = dict.fromkeys(CPU_LOADS, (0.2, 0.05))
 _HTTP2 = _NO_LIMITS | {PACED: (1.4, 1.1)}
-_RELAY = _NO_LIMITS | {BURST: (2.0, 1.5), PACED: (2.0, 1.5)}
-_FLOOR: Limits = dict.fromkeys((PACED_FEW, TINY, LARGE, HELD), ())
+_RELAY = _NO_LIMITS | {BURST: (2.0, 1.5), PACED: (2.0, 1.5), PACED_COLD: ()}
+_FLOOR: Limits = dict.fromkeys((PACED_FEW, TINY, LARGE, IDLE, HELD), ())
 _CROWDED = Case("crowd", "gemini", US)
 
 # Each client protocol is taken to its own dialect, and to one other.
