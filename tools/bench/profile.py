@@ -2,7 +2,7 @@
 
 It counts the event loop's bytecodes, which a busy machine hardly changes. What runs
 in C or in the kernel is not among them, so the kernel's share of the CPU time is
-taken apart, with nothing counted.
+taken apart, with nothing counted. Then it shows where the memory goes.
 """
 
 import asyncio
@@ -10,16 +10,17 @@ import functools
 import json
 import os
 import signal
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
-from rig.children import WITH_TOOLS, scratch_home
+from rig.children import WITH_TOOLS, raise_descriptor_limit, scratch_home
 from rig.processes import serve_for_load
 from tools.markdown import markdown_table
 
-from . import counter, gateways, prompts, scenarios, upstream
-from .load import SETTLE_SECONDS, Subject, until_at_rest
+from . import counter, gateways, imports, prompts, scenarios, upstream
+from .load import SETTLE_SECONDS, Subject, held_streams, until_at_rest
 
 REQUESTS = 20
 EVENTS = 50
@@ -43,6 +44,8 @@ PARTS = {
     "Our other code": ("/streamkeel/",),
     "Other libraries": ("",),
 }
+OURS = ("Protocols", "Core", "Log, ledger", "Our other code")
+Counts = list[tuple[str, int]]
 
 
 def part_of(file: str) -> str:
@@ -52,22 +55,38 @@ def part_of(file: str) -> str:
     return next(part for part, marks in PARTS.items() if any(m in path for m in marks))
 
 
-async def _bytecodes(subject: Subject, make_prompt) -> Counter[str]:
-    """Of one request. They are sent in turn, so no two share a wake-up."""
-    file = subject.server.home / counter.COUNTS
-    file.unlink(missing_ok=True)
+async def _start_counting(subject: Subject) -> None:
+    (subject.server.home / counter.COUNTS).unlink(missing_ok=True)
     os.kill(subject.server.pid, signal.SIGUSR1)
     await asyncio.sleep(SETTLE_SECONDS)
-    with subject.client() as client:
-        for _ in range(REQUESTS):
-            subject.check(await client.ask(make_prompt()))
+
+
+async def _stop_counting(subject: Subject) -> Counts:
+    file = subject.server.home / counter.COUNTS
     os.kill(subject.server.pid, signal.SIGUSR1)
     while not file.exists():
         await asyncio.sleep(SETTLE_SECONDS)
-    counts = Counter()
-    for name, count in json.loads(file.read_text()).items():
-        counts[part_of(name)] += count / REQUESTS
-    return counts
+    return json.loads(file.read_text())
+
+
+def cells(counts: Counts, units: int) -> list[str]:
+    """The count for a unit, each part's share, and that of our largest entry."""
+    by_part = Counter()
+    for file, count in counts:
+        by_part[part_of(file)] += count
+    total = by_part.total()
+    largest = max(count for file, count in counts if part_of(file) in OURS)
+    shares = [*(by_part[part] for part in PARTS), largest]
+    return [f"{total / units:,.0f}", *(f"{share / total:.0%}" for share in shares)]
+
+
+async def _bytecodes(subject: Subject, make_prompt) -> Counts:
+    """The requests are sent in turn, so no two share a wake-up."""
+    await _start_counting(subject)
+    with subject.client() as client:
+        for _ in range(REQUESTS):
+            subject.check(await client.ask(make_prompt()))
+    return await _stop_counting(subject)
 
 
 async def _kernels_share(subject: Subject, scenario) -> float:
@@ -83,7 +102,7 @@ async def _kernels_share(subject: Subject, scenario) -> float:
     return kernel / (kernel + user - user_before)
 
 
-async def _report(subject: Subject) -> None:
+async def _report_cpu(subject: Subject) -> None:
     await scenarios.tiny(subject)
     await until_at_rest(subject)
     # These come first, or the tidying after the paced load's surge would be counted.
@@ -91,19 +110,39 @@ async def _report(subject: Subject) -> None:
     rows = []
     for name, (scenario, _, units) in LOADS.items():
         kernel = await _kernels_share(subject, scenario)
-        counts = counted[name]
-        shares = (f"{counts[part] / counts.total():.0%}" for part in PARTS)
-        rows.append([name, f"{kernel:.0%}", f"{counts.total() / units:,.0f}", *shares])
-    print(markdown_table(["Load", "Kernel's share", "Bytecodes", *PARTS], rows))
+        rows.append([name, f"{kernel:.0%}", *cells(counted[name], REQUESTS * units)])
+    head = ["Load", "Kernel's share", "Bytecodes", *PARTS, "Our largest function"]
+    print(markdown_table(head, rows), end="\n\n")
+
+
+async def _report_held(subject: Subject) -> None:
+    await scenarios.load_lazy_code(subject)
+    await _start_counting(subject)
+    async with held_streams(subject, scenarios.HELD_STREAMS):
+        counts = await _stop_counting(subject)
+    row = ["A held stream", *cells(counts, scenarios.HELD_STREAMS)]
+    head = ["Memory", "Bytes", *PARTS, "Our largest line"]
+    print(markdown_table(head, [row]), end="\n\n")
+
+
+def _report_imports() -> None:
+    command = [sys.executable, "-P", imports.__file__]
+    lines = subprocess.check_output(command, env={}, text=True).splitlines()
+    layers, sizes = zip(*(line.split("\t") for line in lines), strict=True)
+    print(markdown_table(["Memory", *layers], [["Imports, MB", *sizes]]))
 
 
 def main(route: str = "anthropic") -> None:
+    raise_descriptor_limit()
     program = (sys.executable, "-m", counter.__name__)
-    with upstream.start() as provider, scratch_home() as home:
-        settings = gateways.settings_for(provider.url)
-        with serve_for_load(home, settings, WITH_TOOLS, program) as server:
-            gateway = gateways.GATEWAYS[gateways.US]
-            asyncio.run(_report(Subject(gateway, server, route, provider)))
+    gateway = gateways.GATEWAYS[gateways.US]
+    for unit, report in (("bytecodes", _report_cpu), ("bytes", _report_held)):
+        with upstream.start() as provider, scratch_home() as home:
+            settings = gateways.settings_for(provider.url)
+            env = WITH_TOOLS | {"COUNT": unit}
+            with serve_for_load(home, settings, env, program) as server:
+                asyncio.run(report(Subject(gateway, server, route, provider)))
+    _report_imports()
 
 
 if __name__ == "__main__":
