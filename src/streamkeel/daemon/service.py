@@ -118,7 +118,7 @@ class Service:
         """At a stop, idle connections and the status page's viewers get the grace."""
         while len(handlers.child_tasks) > 1:  # one is `tend`
             grace_is_over = trio.current_time() > self._grace_ends
-            if grace_is_over and not self._gateway.open_requests:
+            if grace_is_over and not self._gateway.has_work:
                 return
             await trio.sleep(_POLL_SECONDS)
 

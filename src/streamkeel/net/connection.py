@@ -145,6 +145,12 @@ class Connection:
     def is_behind(self) -> bool:
         return bool(self.wire.backlog)
 
+    @property
+    def is_owed(self) -> bool:
+        """It has asked, and waits for a response or for the rest of one."""
+        is_unanswered = bool(self.method) and not self.responded
+        return is_unanswered or self.is_behind
+
     def flush(self) -> None:
         self.wire.flush()
 

@@ -61,6 +61,7 @@ class Gateway:
         self.new_id: Callable[[], str] = lambda: os.urandom(10).hex()
         self.far_end = FarEnd(self.generation, lambda: self.new_id())
         self._owner = owner
+        self._clients: set[Connection] = set()
         self._jobs = {
             Job.GENERATE: Endpoint("POST", self._generate),
             Job.COUNT: Endpoint("POST", self._count_tokens),
@@ -79,6 +80,11 @@ class Gateway:
     @property
     def open_requests(self) -> int:
         return self.generation.budget.requests
+
+    @property
+    def has_work(self) -> bool:
+        """A relay's upload, or a whole reply on a slow link, is no open request."""
+        return self.open_requests > 0 or any(client.is_owed for client in self._clients)
 
     def adopt(self, config: Config) -> None:
         """New settings. What was learnt of an upstream holds unless it has changed."""
@@ -99,6 +105,7 @@ class Gateway:
     async def handle(self, sock: socket.socket) -> None:
         """Serve one connection and close it. No error in it reaches the caller."""
         client = Connection(sock)
+        self._clients.add(client)
         try:
             await self._serve(client)
             while await self.far_end.connections.has_more(client):
@@ -132,6 +139,7 @@ class Gateway:
         except Exception as error:
             log_bug(error, "-")
         finally:
+            self._clients.remove(client)
             if self.generation.recorder:
                 await self.generation.recorder.finish(client)
 

@@ -1,0 +1,80 @@
+"""A stop gives its drain to all that is under way, on the mock clock."""
+
+import socket
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+from plays import says
+from relay.pair import FAR_KEY, far_config
+from relay.test_keep_alive import LAST_CHUNK, request
+
+from streamkeel.daemon.service import HEAD_GRACE_SECONDS, Service
+from streamkeel.lab.client import question, request_bytes
+from streamkeel.lab.rig import open_rig
+from streamkeel.lab.upstream import in_turn
+from streamkeel.net.connection import CLOSE_SECONDS
+from streamkeel.net.wire import Wire
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="an abstract socket")
+DRAIN = 60
+LONG = says("long " * 300_000 + "end.")
+UNSTREAMED = request_bytes(question(stream=False), {"x-api-key": FAR_KEY})
+
+
+@asynccontextmanager
+async def stopping(play, sent):
+    """A connection on which so much was `sent` a second before the stop."""
+    with (
+        socket.socket(socket.AF_UNIX) as listener,
+        socket.socket(socket.AF_UNIX) as ours,
+    ):
+        listener.bind("")
+        listener.listen()
+        async with (
+            open_rig(far_config("gemini"), in_turn(play)) as rig,
+            trio.open_nursery() as nursery,
+        ):
+            service = Service(rig.gateway, [listener])
+            nursery.start_soon(service._serve)  # `run` would also tune this process
+            ours.connect(listener.getsockname())
+            wire = Wire(ours)
+            wire.write(sent)
+            await trio.sleep(1)
+            service.stop(DRAIN)
+            yield wire
+
+
+async def read_slowly(wire):
+    seen = b""
+    while data := await wire.receive():
+        seen += data
+        await trio.sleep(1)
+    wire.close()
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("sent", "ending"),
+    [(request(), LAST_CHUNK), (UNSTREAMED, b"}")],
+    ids=["a near end", "an agent"],
+)
+async def test_a_reply_that_is_made_but_not_yet_taken(autojump_clock, sent, ending):
+    async with stopping(LONG, sent) as wire:
+        seen = await read_slowly(wire)
+    assert b"end." in seen[-2000:] and seen.endswith(ending)
+    assert HEAD_GRACE_SECONDS + CLOSE_SECONDS < trio.current_time() < DRAIN
+
+
+async def test_a_relayed_request_that_is_still_arriving(autojump_clock):
+    async with stopping(says("Hello."), request()[:-1]) as wire:
+        await trio.sleep(5)
+        wire.write(request()[-1:])
+        assert b"Hello." in await read_slowly(wire)
+
+
+async def test_a_client_that_never_reads_has_only_the_drain(autojump_clock):
+    async with stopping(LONG, UNSTREAMED):
+        pass
+    assert trio.current_time() <= 1 + DRAIN + CLOSE_SECONDS
