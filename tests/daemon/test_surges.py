@@ -14,8 +14,10 @@ from plays import error, says
 
 from rig.children import WITH_TOOLS, isolated
 from rig.processes import PATIENCE
+from streamkeel.core.events import Usage
 from streamkeel.daemon import surges
 from streamkeel.daemon.surges import Surges
+from streamkeel.daemon.tidying import tidy_up
 from streamkeel.lab.client import question
 from streamkeel.platforms.heap import glibc
 from streamkeel.routing.health import COOLDOWN, DOUBT
@@ -221,3 +223,14 @@ async def test_a_failed_conversation_is_dropped_once_it_no_longer_counts(
         assert private and struggles
         await trio.sleep(COOLDOWN + DOUBT - 100 + surges.TICK_SECONDS)
         assert not private and not struggles
+
+
+async def test_counts_too_deep_to_copy_are_left_where_they_are(autojump_clock):
+    async with gateway("gemini", says("Hello.")) as rig:
+        await rig.send(question())
+        trace, nested = rig.gateway.monitor.recent[-1], []
+        for _ in range(20_000):  # an upstream needs only 500 on Python 3.11
+            nested = [nested]
+        trace.usage = Usage(extras={"unknown": nested})
+        await tidy_up(rig.gateway)
+        assert rig.gateway.monitor.recent[-1].id == trace.id

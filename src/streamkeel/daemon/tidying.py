@@ -40,6 +40,8 @@ async def tidy_up(gateway: Gateway) -> None:
             gc.collect()
     except (OSError, ImportError):
         pass  # no descriptor was left to load pickle with, so it waits a tick
+    except RecursionError:
+        pass  # an upstream's counts are nested too deeply for pickle
     except Exception as error:  # replies matter more
         log_bug(error, "-")
     heap.renew_cache()  # 1 MB
