@@ -165,6 +165,32 @@ async def test_a_far_end_that_stopped_meanwhile_is_a_quick_error(autojump_clock)
     assert seen.status == 502 and seen.end_time < 5
 
 
+async def test_one_that_stops_as_the_request_goes_out_costs_at_most_the_grace(
+    autojump_clock,
+):
+    async def stop():
+        pair.far_is_up = False
+        pair.far.far_end.stop()
+
+    second_target = """
+        [upstreams.direct]
+        kind = "gemini"
+        base_url = "http://localhost:2"
+        api_key_env = "FAR_KEY"
+        [[routes]]
+        match = "*"
+        targets = ["relay", "direct/gemini-test"]
+    """
+    async with open_pair("gemini", HELLO, near=second_target) as pair:
+        await pair.send(question())
+        await trio.sleep(1)
+        pair.rig.nursery.start_soon(stop)
+        seen = await pair.send(question())
+    assert (seen.text, pair.near_trace.target) == ("Hello.", "direct/gemini-test")
+    assert len(pair.provider.requests) == 2
+    assert seen.end_time < names.USUAL_GRACE + 5
+
+
 @pytest.mark.parametrize("play", [error(400), cut_after("Only a start")])
 async def test_a_failure_ends_its_connection(autojump_clock, play):
     async with open_pair("gemini", play) as pair:
