@@ -74,3 +74,19 @@ async def test_a_late_statement_that_differs_is_a_failure(autojump_clock, kind):
     result = await stated_again(kind, "Other words.").run()
     assert result.violations == []
     assert "this reply is incomplete" in result.seen.text
+
+
+@pytest.mark.parametrize("loses_one", [False, True])
+async def test_an_empty_statement_of_a_part_is_none(autojump_clock, loses_one):
+    events = responses_events(["One", " two", " three", " four", " five."])
+    deltas = [e for e in events if e["type"] == "response.output_text.delta"]
+    [done] = [e for e in events if e["type"] == "response.output_text.done"]
+    events.insert(events.index(deltas[3]), {**done, "text": ""})
+    frames = numbered(events)
+    if loses_one:
+        del frames[events.index(deltas[1])]
+    else:
+        rest = {**done, "content_index": 1, "text": " four five."}
+        frames = numbered([rest if event is done else event for event in events])
+    result = await Replay("responses", b"".join(frames)).run()
+    assert (result.violations, result.seen.text) == ([], "One two three four five.")

@@ -44,16 +44,24 @@ class _Messages:
             if index not in self._closed:
                 self._state(index, self._texts[index] + _string(event.get("delta")))
         elif kind in ("output_text.done", "refusal.done"):
-            parts = self._stated.setdefault(index, [])
-            if (event.get("content_index") or 0) == len(parts):
-                parts.append(_words(event))
-                self._state(index, "".join(parts))
-                self._closed.discard(index)
+            self._end_part(index, event.get("content_index") or 0, _words(event))
         elif is_item:
             self._texts.setdefault(index, "")
             if kind == "output_item.done":
                 self._state(index, _text_of(event["item"]))
                 self._ended[index] = _string(event["item"].get("id"))
+
+    def _end_part(self, index: object, number: object, words: str) -> None:
+        parts = self._stated.setdefault(index, [])
+        if number != len(parts):
+            return
+        before = "".join(parts)
+        if words:
+            self._state(index, before + words)
+            self._closed.discard(index)
+        else:  # it states nothing, so the part is what its deltas said
+            words = self._texts.setdefault(index, "")[len(before) :]
+        parts.append(words)
 
     def _place_of(self, kind: str, event: Json) -> object:
         """An id counts before an index, which some servers get wrong or leave out."""
