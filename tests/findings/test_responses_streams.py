@@ -3,6 +3,7 @@
 from copy import deepcopy
 
 import pytest
+from msgspec.json import encode
 
 from streamkeel.lab.callers.base import Question
 from streamkeel.lab.callers.known import CALLERS
@@ -11,6 +12,9 @@ from streamkeel.lab.replay_run import Replay
 from streamkeel.lab.responses_frames import numbered
 from streamkeel.lab.rig import config_for, open_rig
 from streamkeel.lab.upstream import Play, in_turn
+from streamkeel.protocols.responses.frontend import RESPONSES
+from tools.fuzz.exchanges import parsed
+from tools.fuzz.targets import TARGETS
 
 
 @pytest.mark.parametrize("index", [None, 0, 9])
@@ -90,3 +94,36 @@ async def test_an_empty_statement_of_a_part_is_none(autojump_clock, loses_one):
         frames = numbered([rest if event is done else event for event in events])
     result = await Replay("responses", b"".join(frames)).run()
     assert (result.violations, result.seen.text) == ([], "One two three four five.")
+
+
+CALL = {"id": "fc_1", "call_id": "call_1", "name": "read"}
+ITEMS = {
+    "reasoning": {"id": "rs_1", "summary": [{"type": "summary_text", "text": "Hm."}]},
+    "function_call": {**CALL, "arguments": "{}"},
+    "custom_tool_call": {**CALL, "input": "x"},
+    "message": {"id": "msg_1", "content": [{"type": "output_text", "text": "One."}]},
+}
+
+
+@pytest.mark.parametrize("field", ["content", "summary", "arguments", "input"])
+@pytest.mark.parametrize("kind", ITEMS)
+def test_an_odd_field_gets_no_later_request_refused(kind, field):
+    item = {"type": kind, **ITEMS[kind]}
+    answer = {"type": "message", "id": "msg_2", "content": "Two."}
+    for value in (None, 0, "x", {}, ["x"], [{"type": "reasoning_text"}]):
+        odd = {**item, field: value}
+        for added, done in ((odd, item), (item, odd)):
+            events = [
+                {"type": "response.output_item.added", "item": added},
+                {"type": "response.output_item.done", "item": done},
+                {"type": "response.output_item.done", "item": answer},
+                {"type": "response.completed", "response": {}},
+            ]
+            TARGETS["responses-native"].check(b"".join(numbered(events)))
+
+
+def test_a_history_may_give_the_other_kind_of_input_as_null():
+    call = {"type": "function_call", **CALL, "arguments": '{"a":1}', "input": None}
+    body = encode({"model": "m", "input": [call]})
+    [message] = parsed(RESPONSES, "/v1/responses", body).messages
+    assert message.parts[0].arguments == {"a": 1}

@@ -67,6 +67,8 @@ def whole_reasoning(opening: Json, theirs: Json, text: str, signature: str) -> J
     item = {**opening, **theirs, **ours}
     if _summary_text(item) != text:
         item["summary"] = [summary_part(text)]
+    if item.get("content") is not None:
+        item["content"] = _parts_with_text(item["content"])
     if item.get("status"):
         item["status"] = "completed"
     return item
@@ -77,10 +79,12 @@ def call_item(call: WholeCall, tool: Tool | None) -> Json:
     item = {**(call.extras.get("item") or _named(call, tool)), "call_id": call.id}
     if item["type"] == "custom_tool_call":
         item["input"] = _raw_input(call.arguments)
+        item.pop("arguments", None)
     elif item["type"] == "tool_search_call":
         item["arguments"] = msgspec.Raw(msgspec.json.format(call.arguments, indent=-1))
     else:
         item["arguments"] = call.arguments
+        item.pop("input", None)
     return {**item, "status": "completed"}
 
 
@@ -88,6 +92,14 @@ def search_item(search: Searched) -> Json:
     sources = [{"type": "url", "url": source.url} for source in search.sources]
     action = {"type": "search", "query": search.query, "sources": sources}
     return {"type": "web_search_call", "status": "completed", "action": action}
+
+
+def _parts_with_text(content: object) -> list[Json]:
+    """Any other would get the client's every later request refused."""
+    if not isinstance(content, list):
+        return []
+    parts = (part for part in content if isinstance(part, dict))
+    return [part for part in parts if isinstance(part.get("text"), str)]
 
 
 def _summary_text(item: Json) -> str | None:

@@ -136,9 +136,9 @@ class ItemReader:
 
     def _call(self, item: Json, where: str) -> ToolCall:
         call = checked(item, fields.GivenCall, where)
-        arguments = {"input": call.input}
+        arguments = {"input": call.input or ""}
         if item["type"] == "function_call":
-            arguments = self._arguments(call.arguments)
+            arguments = self._arguments(call.arguments or "")
         return self._made(item, flat_name(call.namespace, call.name), arguments)
 
     def _made(self, item: Json, name: str, arguments: Json) -> ToolCall:

@@ -116,8 +116,8 @@ class GivenCall(Struct):
     call_id: str
     name: str
     namespace: str | None = None
-    arguments: str = ""
-    input: str = ""
+    arguments: str | None = None  # a proxy may give the other kind's field as null
+    input: str | None = None
 
 
 class GivenOutput(Struct):
