@@ -1,5 +1,6 @@
 """One client connection. It carries one request, unless the client is a near end."""
 
+import io
 import socket
 import ssl
 from collections.abc import Callable
@@ -86,15 +87,15 @@ class Connection:
 
     async def read_body(self, reserve: Callable[[int], None]) -> bytes:
         """`reserve` is told of each piece's size, and may refuse it."""
-        body = bytearray()
+        body = io.BytesIO()  # which gives its bytes up without a copy
 
         def take(piece: bytes) -> None:
-            check_body_size(len(body) + len(piece))
+            check_body_size(body.tell() + len(piece))
             reserve(len(piece))
-            body.extend(piece)
+            body.write(piece)
 
         await self.read_pieces(take)
-        return bytes(body)
+        return body.getvalue()
 
     async def read_pieces(self, take: Callable[[bytes], None]) -> None:
         self.raw_head = b""
@@ -108,12 +109,15 @@ class Connection:
             )
             self.wire.write(self._http.send(go_on))
         deadline = trio.current_time() + BODY_SECONDS
+        has_had_its_turn = False  # a fast sender must not hold the loop
         while not isinstance(event := self._next_event(), h11.EndOfMessage):
             if isinstance(event, h11.Data):
                 take(event.data)
-            else:
-                await trio.lowlevel.checkpoint()  # a fast sender must not hold the loop
-                await self._receive(read_size, deadline, "body", BODY_SECONDS)
+                continue
+            if has_had_its_turn:
+                await trio.lowlevel.checkpoint()
+            await self._receive(read_size, deadline, "body", BODY_SECONDS)
+            has_had_its_turn = True
 
     def respond(
         self,

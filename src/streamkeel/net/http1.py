@@ -17,6 +17,7 @@ from streamkeel.net.wire import READ_SIZE, Wire, http_head
 
 MAX_HEAD_BYTES = 256 * 1024
 _BURST_READ_SIZE = 256 * 1024  # once a read has been full; it saves 8% of a burst
+_LARGE_BODY_BYTES = 128 * 1024
 _FRAMING_HEADERS = (b"content-length", b"transfer-encoding")
 
 
@@ -32,9 +33,8 @@ class Http1Transport(Transport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         wire = self._wire
-        assert isinstance(request.stream, httpx.ByteStream)
         try:
-            wire.write(b"".join([self._head(request), *request.stream]))
+            self._write(request)
             while wire.backlog:
                 with trio.fail_after(SEND_SECONDS):
                     await wire.send_more()
@@ -46,6 +46,15 @@ class Http1Transport(Transport):
         self._body = body = _Http1Body(wire)
         await body.read_head()
         return httpx.Response(body.status, headers=body.headers, stream=body)
+
+    def _write(self, request: httpx.Request) -> None:
+        """A small one is one packet. A large one is not copied for that."""
+        assert isinstance(request.stream, httpx.ByteStream)
+        head, [body] = self._head(request), request.stream
+        if len(body) < _LARGE_BODY_BYTES:
+            return self._wire.write(head + body)
+        self._wire.write(head)
+        self._wire.write(body)
 
     def _head(self, request: httpx.Request) -> bytes:
         path, headers = request.url.raw_path, request.headers.raw

@@ -20,8 +20,11 @@ def checked(value: object, shape: type[T], where: str) -> T:
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
-        problem = f"{where}: {error}".removeprefix(": ").replace("`$.", "`")
-        raise HttpError(400, problem) from None
+        raise misfit(error, where) from None
+
+
+def misfit(error: msgspec.ValidationError, where: str) -> HttpError:
+    return HttpError(400, f"{where}: {error}".removeprefix(": ").replace("`$.", "`"))
 
 
 def split_at_seams(text: str) -> list[str]:

@@ -30,7 +30,7 @@ def parse(request: Request, *, room: int, counting: bool) -> Prompt:
     reader = BlockReader()
     system = reader.parts(body.get("system"), "system")
     messages = [
-        _message(reader, message, f"messages[{index}]")
+        _message(reader, message, index)
         for index, message in enumerate(body["messages"])
     ]
     given_tools = body.get("tools") or ()
@@ -74,12 +74,13 @@ def _opens_with_model(source: bytes, model: str) -> bool:
     return opening is not None and opening[1].decode() == model
 
 
-def _message(reader: BlockReader, given: Json, where: str) -> Message:
+def _message(reader: BlockReader, given: Json, index: int) -> Message:
     role = ROLES[given["role"]]
     if "content" not in given and role is not Role.SYSTEM:
-        raise HttpError(400, f"{where}: Object missing required field `content`")
+        problem = "Object missing required field `content`"
+        raise HttpError(400, f"messages[{index}]: {problem}")
     mends = reader.mends
-    parts = reader.parts(given.get("content"), f"{where}.content")
+    parts = reader.parts(given.get("content"), f"messages[{index}].content")
     return Message(parts, given, reader.mends > mends, role)
 
 
@@ -98,10 +99,11 @@ def _schema(fields: RequestFields) -> Json | None:
 
 def _effort(fields: RequestFields) -> str | None:
     """A system message's effort holds from there on, over the request's."""
-    configs = [fields.output_config, *(m.output_config for m in fields.messages)]
-    for config in reversed(configs):
-        if config and config.effort:
-            return config.effort
+    for message in reversed(fields.messages):
+        if message.output_config and message.output_config.effort:
+            return message.output_config.effort
+    if fields.output_config and fields.output_config.effort:
+        return fields.output_config.effort
     return None
 
 

@@ -3,6 +3,7 @@
 import mimetypes
 
 import msgspec
+from msgspec import convert
 
 from streamkeel.core import marks
 from streamkeel.core.failure import HttpError, Json
@@ -20,7 +21,7 @@ from streamkeel.core.prompt import (
     ToolResult,
 )
 from streamkeel.protocols.anthropic import shapes
-from streamkeel.protocols.parsing import checked
+from streamkeel.protocols.parsing import checked, misfit
 
 _USUAL_TYPES = {"image": "image/jpeg", "document": "application/pdf"}
 _SOURCES_OF_TEXT = ("text", "content")
@@ -46,7 +47,12 @@ class BlockReader:
             return [Text(content)]
         parts = []
         for index, block in enumerate(content or ()):
-            part = self._part(block, f"{where}[{index}]")
+            try:
+                part = self._part(block)
+            except msgspec.ValidationError as error:
+                raise misfit(error, f"{where}[{index}]") from None
+            except HttpError as error:  # which names a place within the block
+                raise HttpError(400, f"{where}[{index}].{error}") from None
             if nested and isinstance(part, ToolCall | ToolResult):
                 problem = f"a `{block['type']}` block cannot be inside another block"
                 raise HttpError(400, f"{where}[{index}]: {problem}")
@@ -55,50 +61,51 @@ class BlockReader:
             parts.append(part)
         return parts
 
-    def _part(self, block: Json, where: str) -> Part:
+    def _part(self, block: Json) -> Part:
         match block.get("type"):
             case "text":
-                text = checked(block, shapes.TextBlock, where).text
+                text = convert(block, shapes.TextBlock).text
                 return Text(text, block, block.get("cache_control"))
             case "tool_use":
-                return self._call(block, where)
+                return self._call(block)
             case "tool_result":
-                return self._result(block, where)
+                return self._result(block)
             case "thinking":
-                thought = checked(block, shapes.ThinkingBlock, where)
+                thought = convert(block, shapes.ThinkingBlock)
                 return Thought(thought.thinking, thought.signature or "", block)
             case "redacted_thinking":
                 return Thought("", str(block.get("data") or ""), block)
             case "image" | "document":
-                return self._attachment(block, where)
+                return self._attachment(block)
             case "tool_reference":
-                name = checked(block, shapes.ReferenceBlock, where).tool_name
+                name = convert(block, shapes.ReferenceBlock).tool_name
                 return ToolChange(name, True, True, None, block)
             case "tool_addition" | "tool_removal":
-                return _tool_change(block, where)
+                return _tool_change(block)
             case "compaction":
                 self.met_compaction = True
                 summary = block.get("content") or "(earlier messages were removed)"
                 return Foreign("compaction", str(summary), True, block)
-        return self._foreign(checked(block, shapes.AnyBlock, where).type, block, where)
+        return self._foreign(convert(block, shapes.AnyBlock).type, block)
 
-    def _call(self, block: Json, where: str) -> ToolCall:
-        call = checked(block, shapes.CallBlock, where)
+    def _call(self, block: Json) -> ToolCall:
+        call = convert(block, shapes.CallBlock)
         arguments = block.get("input")
         if not isinstance(arguments, dict):
             self.mends += 1
             arguments = {"input": arguments} if arguments else {}
         return ToolCall(call.id, call.name, arguments, block)
 
-    def _result(self, block: Json, where: str) -> ToolResult:
-        call_id = checked(block, shapes.ResultBlock, where).tool_use_id
-        parts = self.parts(block.get("content"), f"{where}.content", nested=True)
+    def _result(self, block: Json) -> ToolResult:
+        call_id = convert(block, shapes.ResultBlock).tool_use_id
+        parts = self.parts(block.get("content"), "content", nested=True)
         return ToolResult(parts, block, False, call_id, bool(block.get("is_error")))
 
-    def _attachment(self, block: Json, where: str) -> Media | Document:
-        source = checked(block, shapes.AttachmentBlock, where).source
-        inside = f"{where}.source.content"
-        parts = self.parts(block["source"].get("content"), inside, nested=True)
+    def _attachment(self, block: Json) -> Media | Document:
+        source = convert(block, shapes.AttachmentBlock).source
+        parts = self.parts(
+            block["source"].get("content"), "source.content", nested=True
+        )
         labels = _labels(block)
         match source.type:
             case "base64":
@@ -113,9 +120,9 @@ class BlockReader:
         problem = f"it cannot read a `{kind}` source; send the data itself"
         return Media(_media_type(block), "", "", labels, problem, block)
 
-    def _foreign(self, kind: str, block: Json, where: str) -> Part:
+    def _foreign(self, kind: str, block: Json) -> Part:
         if kind == "server_tool_use":
-            checked(block, shapes.ServerCallBlock, where)
+            convert(block, shapes.ServerCallBlock)
         if kind.endswith(("_tool_use", "_tool_result")):
             return self._server_block(kind, block)
         if kind in ("search_result", "fallback"):
@@ -176,13 +183,13 @@ def _readable(value: object) -> object:
     return value
 
 
-def _tool_change(block: Json, where: str) -> ToolChange:
-    reference = checked(block, shapes.ToolChangeBlock, where).tool
+def _tool_change(block: Json) -> ToolChange:
+    reference = convert(block, shapes.ToolChangeBlock).tool
     offered = block["type"] == "tool_addition"
     if "definition" not in reference:
         return ToolChange(str(reference.get("name")), offered, False, None, block)
     given = reference["definition"]
-    tool = tool_of(checked(given, shapes.ToolFields, f"{where}.tool.definition"), given)
+    tool = tool_of(checked(given, shapes.ToolFields, "tool.definition"), given)
     return ToolChange(tool.name, offered, False, tool, block)
 
 
