@@ -4,7 +4,16 @@ Both are dropped from the history, so that the model answers in full.
 """
 
 from streamkeel.core import marks
-from streamkeel.core.prompt import Message, Prompt, Role, Text, ToolCall, said_by
+from streamkeel.core.prompt import (
+    MODEL,
+    SYSTEM,
+    USER,
+    Message,
+    Prompt,
+    Text,
+    ToolCall,
+    said_by,
+)
 
 
 def is_cut(reply: Message) -> bool:
@@ -14,7 +23,7 @@ def is_cut(reply: Message) -> bool:
 
 def count_nudges(prompt: Prompt) -> int:
     """How many cut replies, each with nothing but a nudge, end the request."""
-    spoken = (m for m in reversed(prompt.messages) if m.role is not Role.SYSTEM)
+    spoken = (m for m in reversed(prompt.messages) if m.role is not SYSTEM)
     count = 0
     for message, reply in zip(spoken, spoken, strict=False):
         if len(message.parts) > 1 or _nudge_in(prompt, reply, message) is None:
@@ -33,34 +42,32 @@ def without_nudges(prompt: Prompt) -> list[Message]:
         if last_spoken >= 0:
             nudge = _nudge_in(prompt, kept[last_spoken], message)
         if nudge:
-            kept[last_spoken] = said_by(Role.MODEL)
+            kept[last_spoken] = said_by(MODEL)
             message = message.with_parts(message.parts[1:])
         if nudge and not message.parts:
             if last_asked >= 0 and nudge.cache_mark:
                 # Without its mark, the whole conversation would be billed afresh.
                 kept[last_asked] = kept[last_asked].with_cache_mark(nudge.cache_mark)
             continue
-        if message.role is not Role.SYSTEM:
+        if message.role is not SYSTEM:
             last_spoken = len(kept)
-        if message.role is Role.USER:
+        if message.role is USER:
             last_asked = len(kept)
         kept.append(message)
     return kept
 
 
 def _opening_nudge(prompt: Prompt, message: Message) -> Text | None:
-    if message.role is not Role.USER or not message.parts:
+    first = message.parts[0] if message.parts else None
+    if type(first) is not Text or message.role is not USER:
         return None
-    first = message.parts[0]
-    if type(first) is Text and prompt.client.is_nudge(first.text):
-        return first
-    return None
+    return first if prompt.client.is_nudge(first.text) else None
 
 
 def _nudge_in(prompt: Prompt, reply: Message, message: Message) -> Text | None:
     """The nudge that opens `message`, if it follows a cut `reply`."""
     first = _opening_nudge(prompt, message)
-    if first is None or reply.role is not Role.MODEL:
+    if first is None or reply.role is not MODEL:
         return None
     if any(isinstance(part, ToolCall) for part in reply.parts):
         return None  # the call was run, and must stay

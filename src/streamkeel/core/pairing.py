@@ -5,15 +5,16 @@ import zlib
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from streamkeel.core import marks
 from streamkeel.core.prompt import (
+    MODEL,
+    SYSTEM,
+    USER,
     Message,
     Part,
-    Role,
     Text,
     ToolCall,
     ToolChange,
@@ -25,7 +26,7 @@ NO_RESULT = "No result was recorded for this call. It may or may not have run."
 _LEGAL_ID = re.compile(r"[A-Za-z0-9_-]+")
 
 
-class CallId(NamedTuple):
+class CallId(Struct, order=True, gc=False):
     written: str  # in the client's history
     sent: str
 
@@ -46,7 +47,7 @@ def without_blanks(parts: list[Part]) -> list[Part]:
 def paired(messages: list[Message]) -> Iterator[Message]:
     used: set[str] = set()
     calls: list[CallId] = []
-    for is_reply, run in groupby(messages, lambda message: message.role is Role.MODEL):
+    for is_reply, run in groupby(messages, lambda message: message.role is MODEL):
         if is_reply:
             for reply in run:
                 yield _with_fresh_ids(reply, used, calls)
@@ -84,17 +85,17 @@ def _answered(calls: list[CallId], run: list[Message]) -> list[Message]:
         return run
     found, rest = _sorted_out(calls, run)
     results: list[Part] = [found.get(call.sent) or _missing(call) for call in calls]
-    if results and rest and rest[0].role is Role.USER:
+    if results and rest and rest[0].role is USER:
         rest[0] = rest[0].with_parts(results + rest[0].parts)
     elif results:
-        rest.insert(0, said_by(Role.USER, *results))
+        rest.insert(0, said_by(USER, *results))
     return _with_cache_mark_of(run, rest)
 
 
 def _with_cache_mark_of(run: list[Message], mended: list[Message]) -> list[Message]:
     """The message that held it may be gone, if it held only results."""
     marks = [message.cache_mark for message in run if message.cache_mark]
-    asked = [at for at, message in enumerate(mended) if message.role is Role.USER]
+    asked = [at for at, message in enumerate(mended) if message.role is USER]
     if marks and asked and not any(message.cache_mark for message in mended):
         mended[asked[-1]] = mended[asked[-1]].with_cache_mark(marks[-1])
     return mended
@@ -103,13 +104,13 @@ def _with_cache_mark_of(run: list[Message], mended: list[Message]) -> list[Messa
 def _is_in_order(calls: list[CallId], run: list[Message]) -> bool:
     """Whether just the calls' results open it, under the ids that will be sent."""
     answered = []
-    is_at_start = bool(run) and run[0].role is Role.USER
+    is_at_start = bool(run) and run[0].role is USER
     for message in run:
         for part in message.parts:
             if type(part) is not ToolResult:
                 is_at_start = False
             elif is_at_start:
-                answered.append((part.call_id, part.call_id))
+                answered.append(CallId(part.call_id, part.call_id))
             else:
                 return False
     return calls == answered or sorted(calls) == sorted(answered)
@@ -134,7 +135,7 @@ def _sorted_out(
                 found[sent] = structs.replace(part, call_id=sent)
             else:
                 others += _orphan(part)
-        if message.role is Role.SYSTEM:
+        if message.role is SYSTEM:
             rest.append(message)
         elif others:
             rest.append(message.with_parts(others))

@@ -139,6 +139,9 @@ class Role(Enum):
     SYSTEM = auto()
 
 
+USER, MODEL, SYSTEM = Role  # for loops over a history: a member is slow to look up
+
+
 class Message(Holder):
     role: Role = Role.USER
     cache_mark: object = None  # taken over from a message that was dropped

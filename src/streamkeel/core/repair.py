@@ -11,11 +11,13 @@ from streamkeel.core import marks
 from streamkeel.core.nudges import is_cut, without_nudges
 from streamkeel.core.pairing import paired, without_blanks
 from streamkeel.core.prompt import (
+    MODEL,
+    SYSTEM,
+    USER,
     Foreign,
     Message,
     Part,
     Prompt,
-    Role,
     Text,
     Thought,
     said_by,
@@ -29,15 +31,15 @@ def repair(prompt: Prompt, *, origin: str | None, keep_unmarked: bool) -> list[M
     """
     mended: list[Message] = []
     for message in without_nudges(prompt):
-        if message.role is Role.MODEL:
+        if message.role is MODEL:
             parts = _mended_reply(message.parts, origin, keep_unmarked)
             message = message.with_parts(parts)
-        elif message.role is Role.USER:
+        elif message.role is USER:
             parts = without_blanks(message.parts) or [Text("(empty)")]
             message = message.with_parts(parts)
         mended.append(message)
     repaired = _without_empty_replies(list(paired(mended)))
-    if repaired and repaired[-1].role is Role.MODEL and is_cut(prompt.messages[-1]):
+    if repaired and repaired[-1].role is MODEL and is_cut(prompt.messages[-1]):
         repaired[-1] = _without_last_space(repaired[-1])
     return repaired
 
@@ -128,13 +130,13 @@ def _without_empty_replies(messages: list[Message]) -> list[Message]:
     kept: list[Message] = []
     dropped = False  # the latest reply
     for message in messages:
-        if message.role is Role.SYSTEM:
+        if message.role is SYSTEM:
             kept.append(message)
             continue
-        after_system = bool(kept) and kept[-1].role is Role.SYSTEM
-        if dropped and after_system and message.role is Role.USER:
+        after_system = bool(kept) and kept[-1].role is SYSTEM
+        if dropped and after_system and message.role is USER:
             # Only a reply may follow a system message.
-            kept.append(said_by(Role.MODEL, Text("(no reply)")))
+            kept.append(said_by(MODEL, Text("(no reply)")))
         dropped = not message.parts
         if not dropped:
             kept.append(message)
