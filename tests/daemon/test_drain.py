@@ -18,17 +18,21 @@ from streamkeel.net.connection import CLOSE_SECONDS
 from streamkeel.net.wire import Wire
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="an abstract socket")
-DRAIN = 60
+DRAIN = 40  # less than a client has to take more of a reply
 LONG = says("long " * 300_000 + "end.")
 UNSTREAMED = request_bytes(question(stream=False), {"x-api-key": FAR_KEY})
 
 
 @asynccontextmanager
-async def stopping(play, sent):
-    """A connection on which so much was `sent` a second before the stop."""
+async def stopping(play, sent, after=None):
+    """A connection on which so much was `sent` a second before the stop.
+
+    It comes `after` so much on a connection that has then gone silent.
+    """
     with (
         socket.socket(socket.AF_UNIX) as listener,
         socket.socket(socket.AF_UNIX) as ours,
+        socket.socket(socket.AF_UNIX) as silent,
     ):
         listener.bind("")
         listener.listen()
@@ -38,6 +42,10 @@ async def stopping(play, sent):
         ):
             service = Service(rig.gateway, [listener])
             nursery.start_soon(service._serve)  # `run` would also tune this process
+            if after:
+                silent.connect(listener.getsockname())
+                silent.sendall(after)
+                await trio.sleep(1)
             ours.connect(listener.getsockname())
             wire = Wire(ours)
             wire.write(sent)
@@ -74,7 +82,28 @@ async def test_a_relayed_request_that_is_still_arriving(autojump_clock):
         assert b"Hello." in await read_slowly(wire)
 
 
-async def test_a_client_that_never_reads_has_only_the_drain(autojump_clock):
-    async with stopping(LONG, UNSTREAMED):
+@pytest.mark.parametrize("sent", [request(), UNSTREAMED], ids=["near end", "agent"])
+async def test_a_client_that_never_reads_has_only_the_drain(
+    autojump_clock, caplog, sent
+):
+    async with stopping(LONG, sent):
         pass
     assert trio.current_time() <= 1 + DRAIN + CLOSE_SECONDS
+    assert "ending" in caplog.text
+
+
+async def test_so_has_one_on_a_kept_connection(autojump_clock):
+    """Its reply is whole once the last piece is queued, so its next cycle begins."""
+    async with stopping(says("long " * 44_000), request()):
+        pass
+    assert trio.current_time() <= 1 + DRAIN + CLOSE_SECONDS
+
+
+@pytest.mark.parametrize("method", [b"POST", b"DELETE"])
+async def test_an_upload_that_another_has_replaced_holds_no_stop(
+    autojump_clock, method
+):
+    again = request().replace(b"POST", method, 1)
+    async with stopping(says("Hello."), again, after=request()[:-1]) as wire:
+        assert b" 200 " in await read_slowly(wire)
+    assert trio.current_time() < DRAIN / 2

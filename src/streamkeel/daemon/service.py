@@ -101,11 +101,14 @@ class Service:
             self._gateway.far_end.stop()
             with self._drain:
                 await self._wait_for_requests(handlers)
-            if self._gateway.open_requests:
-                logger.warning(
-                    "ending %d unfinished requests", self._gateway.open_requests
-                )
+            self._warn_of_unfinished()
             handlers.cancel_scope.cancel()  # each exchange now ends its reply
+
+    def _warn_of_unfinished(self) -> None:
+        if count := self._gateway.open_requests:
+            logger.warning("ending %d unfinished requests", count)
+        elif self._gateway.has_work:
+            logger.warning("ending connections that are still sending or receiving")
 
     def _close_listeners(self, handlers: trio.Nursery) -> None:
         """Closing resets the connections that the kernel has queued, so serve them."""

@@ -194,6 +194,10 @@ class Connection:
                     self.wire.end_output()
                     with trio.move_on_after(CLOSE_SECONDS):
                         await self.wait_for_hangup()
+        except trio.Cancelled:  # at shutdown
+            with trio.move_on_after(CLOSE_SECONDS, shield=True), suppress(OSError):
+                await self.wire.drain()
+            raise
         finally:
             self.wire.close()
 
@@ -215,14 +219,9 @@ class Connection:
         return bool(surplus) or self._sent_more
 
     async def _deliver_the_rest(self) -> None:
-        try:
-            while self.is_behind:
-                with trio.fail_after(SEND_SECONDS):
-                    await self.wire.send_more()
-        except trio.Cancelled:  # at shutdown
-            with trio.move_on_after(CLOSE_SECONDS, shield=True), suppress(OSError):
-                await self.wire.drain()
-            raise
+        while self.is_behind:
+            with trio.fail_after(SEND_SECONDS):
+                await self.wire.send_more()
 
     def _begin(self, status: int, headers: Headers) -> None:
         self.responded = True

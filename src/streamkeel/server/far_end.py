@@ -33,6 +33,7 @@ class FarEnd:
     def __init__(self, generation: Generation, new_id: Callable[[], str]) -> None:
         self.connections = KeptConnections()
         self.replies = HeldReplies(generation.budget)
+        self._uploads: dict[Connection, HeldReply] = {}
         self._generation = generation
         self._new_id = new_id
 
@@ -40,6 +41,10 @@ class FarEnd:
         """No connection is accepted any more, so no near end can come back."""
         self.connections.stop()
         self.replies.stop_holding()
+
+    def is_replaced(self, client: Connection) -> bool:
+        """Its upload is no longer awaited, so its near end has given it up."""
+        return client in self._uploads and self._uploads[client].upload is None
 
     async def serve(self, client: Connection, config: Config, key: str | None) -> None:
         """`key` is the one by which the client was admitted."""
@@ -74,7 +79,11 @@ class FarEnd:
         # A recording is saved only once its connection is closed.
         if not config.settings.recording:
             self.connections.offer(client)
-        await _receive(client, held, offset)
+        self._uploads[client] = held
+        try:
+            await _receive(client, held, offset)
+        finally:
+            del self._uploads[client]
         _check_wanted(held)
         if held.upload is None:  # it was sent twice
             return await _feed(client, held, 0)

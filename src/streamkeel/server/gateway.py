@@ -84,7 +84,10 @@ class Gateway:
     @property
     def has_work(self) -> bool:
         """A relay's upload, or a whole reply on a slow link, is no open request."""
-        return self.open_requests > 0 or any(client.is_owed for client in self._clients)
+        if self.open_requests:
+            return True
+        owed = (client for client in self._clients if client.is_owed)
+        return not all(map(self.far_end.is_replaced, owed))
 
     def adopt(self, config: Config) -> None:
         """New settings. What was learnt of an upstream holds unless it has changed."""
