@@ -100,7 +100,7 @@ _ANTHROPIC = {
 _OTHER_CLIENTS = dict.fromkeys(CPU_LOADS, (0.2, 0.05))
 _HTTP2 = _NO_LIMITS | {PACED: (1.4, 1.1)}
 _RELAY = _NO_LIMITS | {BURST: (2.0, 1.5), PACED: (2.0, 1.5), PACED_COLD: ()}
-_FLOOR: Limits = dict.fromkeys((PACED_FEW, TINY, LARGE, IDLE, HELD), ())
+_FLOOR: Limits = dict.fromkeys((PACED_FEW, TINY, LARGE, HELD), ())
 _CROWDED = Case("crowd", "gemini", US)
 
 # Each client protocol is taken to its own dialect, and to one other.

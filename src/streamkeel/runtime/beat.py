@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import trio
 
-BEAT_SECONDS = 0.04  # a film's frame lasts longer
-FAR_END_SECONDS = 0.06  # each of its writes also wakes a near end, across a bad link
+BEAT_SECONDS = 0.05  # half of the 0.1 s at which people begin to notice a wait
+FAR_END_SECONDS = 0.075  # each of its writes also wakes a near end, across a bad link
 BUSY_REQUESTS = 16  # with fewer there is CPU to spare, and nothing waits
 _LARGE_READ_BYTES = 16 * 1024  # waiting after each would slow the stream down
 
