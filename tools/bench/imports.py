@@ -3,6 +3,8 @@
 Run it as a file, with -P: its package would import much of what it measures.
 """
 
+import sys
+
 LAYERS = {
     "The interpreter": (),
     "OpenSSL": ("ssl",),
@@ -22,6 +24,7 @@ def _resident_mb() -> float:
 
 
 if __name__ == "__main__":
+    sys.modules["httpx._main"] = None  # the command line leaves it out too
     before = 0.0
     for layer, modules in LAYERS.items():
         for module in modules:
