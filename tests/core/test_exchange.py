@@ -18,6 +18,7 @@ from streamkeel.lab.frames import Call, Think, frames
 from streamkeel.lab.upstream import Play
 from streamkeel.net.wire import Wire
 from streamkeel.protocols import sse
+from streamkeel.runtime.reader import Reader
 
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS)
 
@@ -54,6 +55,24 @@ async def test_the_head_waits_for_content_but_only_fifteen_seconds(autojump_cloc
     assert late.head_time == 15
     assert late.text == "a"
     assert legal(late)
+
+
+@pytest.mark.parametrize("ending", ["reset", "clean"])
+async def test_a_fault_is_retried_while_the_head_is_overdue(
+    ending, autojump_clock, monkeypatch
+):
+    """A busy gateway may come to the fault before its watchdog has had a turn."""
+    attempt = Reader._attempt
+
+    async def end_late(reader):
+        failure = await attempt(reader)
+        autojump_clock.jump(2)
+        return failure
+
+    monkeypatch.setattr(Reader, "_attempt", end_late)
+    async with gateway("gemini", Play([14.0], ending), says("whole")) as rig:
+        seen = await rig.send(question())
+    assert (seen.status, seen.text, rig.trace.outcome) == (200, "whole", "recovered")
 
 
 async def test_an_early_failure_gets_a_true_status(autojump_clock):

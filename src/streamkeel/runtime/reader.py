@@ -191,7 +191,8 @@ class Reader:
             self._tape.failed(failure)
         # While a true HTTP status can still be given, a long wait is the client's.
         limit = min(self._sender.head_due, deadline)
-        patience = min(limit - now, PATIENCE_SECONDS)
+        time_left = max(limit - now, 0)  # a busy gateway's watchdog may be late
+        patience = min(time_left, PATIENCE_SECONDS)
         wait = self._turn.recover(failure, now, patience, silence)
         self._trace.cause = (self._turn.failure or failure).cause
         return wait
