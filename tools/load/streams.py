@@ -23,6 +23,9 @@ LEAST_OPEN = 0.99  # of the streams, at once. A few are cut before the last begi
 WORDS = 40  # one a second
 # A gap is measured when the client gets round to reading, so it may be off by this.
 WORST_LAG = 0.5
+LATEST_HEAD = HEAD_SECONDS + 1
+# The far end's seconds begin after a handshake, and the link may cut the head off.
+LATEST_RELAYED_HEAD = HEAD_SECONDS + 5
 
 
 def check(count: int, seed: int, stall: float) -> list[str]:
@@ -51,6 +54,9 @@ def check(count: int, seed: int, stall: float) -> list[str]:
     outcomes: Counter[str] = Counter()
     for case, seen in zip(cases, replies, strict=True):
         outcome, found = case.judge(seen, must_be_whole=case.mendable)
+        latest = LATEST_RELAYED_HEAD if case.way == "relay" else LATEST_HEAD
+        if seen.head_time > latest:
+            found.append(f"the response head took more than {latest} s")
         problems += [f"{problem} | {case}" for problem in found]
         group = "hit" if case.faults else "spared"
         outcomes[f"{group}, {outcome}"] += 1
@@ -77,7 +83,6 @@ def check(count: int, seed: int, stall: float) -> list[str]:
     failed = {
         f"only {at_once} streams were open at once": at_once < LEAST_OPEN * count,
         f"a stream was silent for more than {WORST_GAP} s": gap > WORST_GAP,
-        "a response head came late": head > HEAD_SECONDS + 1,
         "the client lagged, so the gaps are not known; use a quieter machine": lagged,
     }
     return problems + [problem for problem, found in failed.items() if found]
