@@ -26,6 +26,11 @@ REQUESTS = 20
 EVENTS = 50
 # Each load's scenario, a prompt like its own, and what a count is divided by.
 LOADS = {
+    "Burst, an event": (
+        scenarios.burst,
+        functools.partial(prompts.short, events=scenarios.BURST_EVENTS),
+        scenarios.BURST_EVENTS,
+    ),
     "Paced, an event": (
         scenarios.paced,
         functools.partial(prompts.short, events=EVENTS, gap_ms=scenarios.GAP_MS),
