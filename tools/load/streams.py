@@ -21,6 +21,7 @@ WORST_GAP = 4
 RAMP_SECONDS = 20
 LEAST_OPEN = 0.99  # of the streams, at once. A few are cut before the last begins
 WORDS = 40  # one a second
+LONGEST_REPLY = 300  # seconds. One that needs four attempts takes 220
 # A gap is measured when the client gets round to reading, so it may be off by this.
 WORST_LAG = 0.5
 LATEST_HEAD = HEAD_SECONDS + 1
@@ -33,7 +34,7 @@ def check(count: int, seed: int, stall: float) -> list[str]:
         Case.drawn(n, seed, hit=n % 3 == 0, words=WORDS, gap=1, stall=stall)
         for n in range(count)
     ]
-    limit = RAMP_SECONDS + min(stall, Timeouts().idle) + 5 * WORDS
+    limit = RAMP_SECONDS + min(stall, Timeouts().idle) + LONGEST_REPLY
     # Linux would run the gateway where its waker ran, and they would take turns.
     *other_cores, own_core = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, other_cores or [own_core])
