@@ -365,7 +365,7 @@ SCENARIOS = {
     "paced-cold": Scenario(paced_cold, variants=True),
     # Too few streams for the beat.
     "paced-few": Scenario(
-        functools.partial(paced, streams=FEW_STREAMS), TWO_ROUTES, peers=True
+        functools.partial(paced, streams=FEW_STREAMS), ROUTES, peers=True
     ),
     "tiny": Scenario(tiny, ROUTES, peers=True, variants=True),
     "large": Scenario(large, ROUTES, peers=True, variants=True),

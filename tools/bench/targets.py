@@ -97,7 +97,10 @@ _ANTHROPIC = {
     TINY: (0.8, 0.5),
     LARGE: (0.6, 0.3),
 }
-_OTHER_CLIENTS = dict.fromkeys(CPU_LOADS, (0.2, 0.05))
+# LiteLLM cannot keep up with 100 paced streams, so both sides have 10.
+_LITELLM_LOADS = (BURST, PACED_FEW, TINY, LARGE)
+_MESSAGES: Limits = dict.fromkeys(_LITELLM_LOADS, ())
+_OTHER_CLIENTS = dict.fromkeys(_LITELLM_LOADS, (0.2, 0.05))
 _HTTP2 = _NO_LIMITS | {PACED: (1.4, 1.1)}
 _RELAY = _NO_LIMITS | {BURST: (2.0, 1.5), PACED: (2.0, 1.5), PACED_COLD: ()}
 _FLOOR: Limits = dict.fromkeys((PACED_FEW, TINY, LARGE, HELD), ())
@@ -107,8 +110,8 @@ _CROWDED = Case("crowd", "gemini", US)
 TARGETS = (
     *_row("Messages to Gemini", "gemini", ROUTER, _GEMINI | _MEMORY),
     *_row("Messages to Anthropic", "anthropic", RUST, _ANTHROPIC),
-    *_row("Messages to Chat", "openai", LITELLM, _NO_LIMITS),
-    *_row("Messages to Responses", "responses", LITELLM, _NO_LIMITS),
+    *_row("Messages to Chat", "openai", LITELLM, _MESSAGES),
+    *_row("Messages to Responses", "responses", LITELLM, _MESSAGES),
     *_row("Chat to Chat", "chat:openai", LITELLM, _OTHER_CLIENTS),
     *_row("Chat to Anthropic", "chat:anthropic", LITELLM, _OTHER_CLIENTS),
     *_row("Responses to Responses", "responses:responses", LITELLM, _OTHER_CLIENTS),
