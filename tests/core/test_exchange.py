@@ -57,20 +57,22 @@ async def test_the_head_waits_for_content_but_only_fifteen_seconds(autojump_cloc
     assert legal(late)
 
 
-@pytest.mark.parametrize("ending", ["reset", "clean"])
+@pytest.mark.parametrize(
+    "fault", [Play(ending="reset"), Play(), error(503, headers={"retry-after": "1"})]
+)
 async def test_a_fault_is_retried_while_the_head_is_overdue(
-    ending, autojump_clock, monkeypatch
+    fault, autojump_clock, monkeypatch
 ):
     """A busy gateway may come to the fault before its watchdog has had a turn."""
     attempt = Reader._attempt
 
     async def end_late(reader):
         failure = await attempt(reader)
-        autojump_clock.jump(2)
+        autojump_clock.jump(16)
         return failure
 
     monkeypatch.setattr(Reader, "_attempt", end_late)
-    async with gateway("gemini", Play([14.0], ending), says("whole")) as rig:
+    async with gateway("gemini", fault, says("whole")) as rig:
         seen = await rig.send(question())
     assert (seen.status, seen.text, rig.trace.outcome) == (200, "whole", "recovered")
 

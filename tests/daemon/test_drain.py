@@ -107,3 +107,30 @@ async def test_an_upload_that_another_has_replaced_holds_no_stop(
     async with stopping(says("Hello."), again, after=request()[:-1]) as wire:
         assert b" 200 " in await read_slowly(wire)
     assert trio.current_time() < DRAIN / 2
+
+
+async def test_a_busy_gateway_still_serves_a_queued_connection(autojump_clock):
+    with (
+        socket.socket(socket.AF_UNIX) as listener,
+        socket.socket(socket.AF_UNIX) as ours,
+    ):
+        listener.bind("")
+        listener.listen()
+        async with (
+            open_rig(far_config("gemini"), in_turn(says("Hello."))) as rig,
+            trio.open_nursery() as nursery,
+        ):
+            service = Service(rig.gateway, [listener])
+            close_listeners = service._close_listeners
+
+            def close_late(handlers):
+                ours.connect(listener.getsockname())
+                ours.sendall(UNSTREAMED)
+                close_listeners(handlers)
+                autojump_clock.jump(2 * HEAD_GRACE_SECONDS)
+
+            service._close_listeners = close_late
+            nursery.start_soon(service._serve)
+            service.stop(DRAIN)
+            await trio.sleep(1)
+            assert b"Hello." in await read_slowly(Wire(ours))

@@ -68,6 +68,22 @@ async def test_a_far_end_that_accepts_no_more_works_only_for_its_readers(
     assert (trace.outcome, trace.ended) == ending
 
 
+async def test_a_busy_far_end_that_stops_keeps_a_reader_that_has_just_come(
+    autojump_clock, monkeypatch
+):
+    async with open_pair("gemini", says("whole", " reply", every=0.2)) as pair:
+        answer = pair.far.generation.answer
+
+        def answer_late(*arguments):
+            autojump_clock.jump(2)
+            return answer(*arguments)
+
+        monkeypatch.setattr(pair.far.generation, "answer", answer_late)
+        pair.far.far_end.stop()
+        seen = await pair.send(question())
+    assert (seen.text, len(pair.provider.requests)) == ("whole reply", 1)
+
+
 async def test_another_answer_is_never_joined_by_offset(autojump_clock):
     async with open_pair("gemini", SLOWLY, says(OTHER * 20)) as pair:
         pair.at(30.5, pair.restart_far)

@@ -1,7 +1,6 @@
 """A gateway's life on its listeners, from the first connection to the drain's end."""
 
 import logging
-import math
 import signal
 import socket
 from collections.abc import Awaitable, Callable, Sequence
@@ -34,7 +33,7 @@ class Service:
         self._gateway = gateway
         self._listeners = listeners
         self._closing = trio.Event()
-        self._grace_ends = math.inf
+        self._is_stopping = False
         self._drain = trio.CancelScope()
 
     def retire(self) -> None:
@@ -48,7 +47,7 @@ class Service:
         """
         now = trio.current_time()
         self._drain.deadline = min(self._drain.deadline, now + drain)
-        self._grace_ends = min(self._grace_ends, now + HEAD_GRACE_SECONDS)
+        self._is_stopping = True
         self._closing.set()
 
     async def run(
@@ -118,12 +117,17 @@ class Service:
                     handlers.start_soon(self._gateway.handle, sock)
 
     async def _wait_for_requests(self, handlers: trio.Nursery) -> None:
-        """At a stop, idle connections and the status page's viewers get the grace."""
+        """At a stop, idle connections and the status page's viewers get the grace.
+
+        It is counted in polls, so that a busy gateway too reads what has been sent.
+        """
+        polls_left = HEAD_GRACE_SECONDS / _POLL_SECONDS
         while len(handlers.child_tasks) > 1:  # one is `tend`
-            grace_is_over = trio.current_time() > self._grace_ends
-            if grace_is_over and not self._gateway.has_work:
+            if polls_left <= 0 and not self._gateway.has_work:
                 return
             await trio.sleep(_POLL_SECONDS)
+            if self._is_stopping:
+                polls_left -= 1
 
 
 def _ignore_stray_signals() -> None:

@@ -190,9 +190,9 @@ class Reader:
         if self._tape:
             self._tape.failed(failure)
         # While a true HTTP status can still be given, a long wait is the client's.
-        limit = min(self._sender.head_due, deadline)
-        time_left = max(limit - now, 0)  # a busy gateway's watchdog may be late
-        patience = min(time_left, PATIENCE_SECONDS)
+        # A time that has passed is left to the watchdog, which can be late.
+        limits = (self._sender.head_due - now, deadline - now, PATIENCE_SECONDS)
+        patience = min(seconds for seconds in limits if seconds > 0)
         wait = self._turn.recover(failure, now, patience, silence)
         self._trace.cause = (self._turn.failure or failure).cause
         return wait

@@ -33,7 +33,7 @@ class ReplyLog:
         self._grace = grace
         self._has_room = has_room
         self._data = bytearray()
-        self._feed: _Feed | None = None
+        self._feed: Feed | None = None
         self._withdrawal = Alarm()
 
     @property
@@ -92,26 +92,31 @@ class ReplyLog:
             self.expires = min(self.expires, trio.current_time() + self._grace)
         self._withdrawal.ring()
 
-    async def read_by(self, client: Connection, offset: int, headers: Headers) -> None:
-        """Returns when the client has it all, has left, or has been replaced."""
+    def attach(self, client: Connection, offset: int, headers: Headers) -> "Feed":
+        """The client is its reader at once, so no grace can end before `serve` runs."""
+        feed = Feed(client, offset)
         if self.is_gone:
-            return client.abort()
+            feed.alarm.dismiss()
+            return feed
         self._dismiss_reader()
-        feed = self._feed = _Feed(client, offset)
-        self.expires = math.inf
+        self._feed, self.expires = feed, math.inf
+        client.start_stream(headers)
+        feed.write(names.HEARTBEAT)
+        self._send(feed)
+        return feed
+
+    async def serve(self, feed: "Feed") -> None:
+        """Returns when the client has it all, has left, or has been replaced."""
         try:
-            client.start_stream(headers)
-            feed.write(names.HEARTBEAT)
-            self._send(feed)
             await self._keep_feeding(feed)
         finally:
             if self._feed is feed:
                 self._feed = None
                 self.extend_grace()
             if not feed.has_all:
-                client.abort()
+                feed.client.abort()
 
-    async def _keep_feeding(self, feed: "_Feed") -> None:
+    async def _keep_feeding(self, feed: "Feed") -> None:
         client = feed.client
         while not feed.alarm.dismissed:
             with feed.alarm.at(feed.wrote + names.HEARTBEAT_SECONDS):
@@ -130,7 +135,7 @@ class ReplyLog:
         else:
             self.abort()
 
-    def _send(self, feed: "_Feed") -> None:
+    def _send(self, feed: "Feed") -> None:
         has_more = True
         while has_more and feed.is_ready:
             piece = bytes(self._data[feed.offset : feed.offset + _PIECE_BYTES])
@@ -150,7 +155,7 @@ class ReplyLog:
             feed.alarm.dismiss()
 
 
-class _Feed:
+class Feed:
     """One connection's place in the log. Its task is dismissed when it is over."""
 
     def __init__(self, client: Connection, offset: int) -> None:

@@ -13,6 +13,7 @@ from streamkeel.net.connection import Connection
 from streamkeel.protocols.relay import names
 from streamkeel.protocols.relay.frontend import RELAY
 from streamkeel.routing.config import Config
+from streamkeel.runtime.reply_log import Feed
 from streamkeel.server.generation import Generation, Resident
 from streamkeel.server.held_replies import HeldReplies, HeldReply
 from streamkeel.server.kept_connections import KeptConnections
@@ -86,11 +87,11 @@ class FarEnd:
             del self._uploads[client]
         _check_wanted(held)
         if held.upload is None:  # it was sent twice
-            return await _feed(client, held, 0)
+            return await held.log.serve(_attach(client, held, 0))
         self.replies.begin(held)
         request = Resident(held.take_request, held.log)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_feed, client, held, 0)
+            nursery.start_soon(held.log.serve, _attach(client, held, 0))
             try:
                 await self._generation.answer(RELAY, client, config, held.tag, request)
             except HttpError as error:
@@ -126,10 +127,10 @@ async def _read_on(
         raise _unfinished(held.upload)
     if offset > held.log.size:
         raise _refusal(416, f"the reply has only {held.log.size} bytes so far")
-    await _feed(client, held, offset)
+    await held.log.serve(_attach(client, held, offset))
 
 
-async def _feed(client: Connection, held: HeldReply, offset: int) -> None:
+def _attach(client: Connection, held: HeldReply, offset: int) -> Feed:
     grace = b"%d" % math.ceil(held.grace)
     headers = [
         (b"content-type", EVENT_STREAM),  # which no proxy holds back
@@ -138,7 +139,7 @@ async def _feed(client: Connection, held: HeldReply, offset: int) -> None:
         (names.GRACE, grace),
     ]
     client.wire.expect_acknowledgements(_UNACKNOWLEDGED_SECONDS)
-    await held.log.read_by(client, offset, headers)
+    return held.log.attach(client, offset, headers)
 
 
 def _check_wanted(held: HeldReply) -> None:
