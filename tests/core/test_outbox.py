@@ -37,6 +37,9 @@ class Shelf:
     def respond(self, status, body, headers):
         self.steps.append(status)
 
+    def end_output(self):
+        pass
+
     async def wait_for_hangup(self):
         await self.left.wait()
 

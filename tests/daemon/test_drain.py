@@ -1,21 +1,25 @@
 """A stop gives its drain to all that is under way, on the mock clock."""
 
 import socket
+import struct
 import sys
 from contextlib import asynccontextmanager
 
 import pytest
 import trio
 from plays import says
-from relay.pair import FAR_KEY, far_config
+from relay.pair import FAR_KEY, OUTAGE, far_config, open_pair
 from relay.test_keep_alive import LAST_CHUNK, request
 
 from streamkeel.daemon.service import HEAD_GRACE_SECONDS, Service
 from streamkeel.lab.client import question, request_bytes
+from streamkeel.lab.faulty_link import Mishap
 from streamkeel.lab.rig import open_rig
 from streamkeel.lab.upstream import in_turn
 from streamkeel.net.connection import CLOSE_SECONDS
 from streamkeel.net.wire import Wire
+from streamkeel.server import tls
+from streamkeel.server.listen import accept_all_queued, bind
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="an abstract socket")
 DRAIN = 40  # less than a client has to take more of a reply
@@ -123,10 +127,10 @@ async def test_a_busy_gateway_still_serves_a_queued_connection(autojump_clock):
             service = Service(rig.gateway, [listener])
             close_listeners = service._close_listeners
 
-            def close_late(handlers):
+            async def close_late(handlers):
                 ours.connect(listener.getsockname())
                 ours.sendall(UNSTREAMED)
-                close_listeners(handlers)
+                await close_listeners(handlers)
                 autojump_clock.jump(2 * HEAD_GRACE_SECONDS)
 
             service._close_listeners = close_late
@@ -134,3 +138,55 @@ async def test_a_busy_gateway_still_serves_a_queued_connection(autojump_clock):
             service.stop(DRAIN)
             await trio.sleep(1)
             assert b"Hello." in await read_slowly(Wire(ours))
+
+
+async def test_a_reset_connection_hides_none_that_is_queued_behind_it():
+    accepted = []
+
+    async def note(sock):
+        with sock:
+            accepted.append(sock.getpeername())
+
+    with tls.secured(bind("127.0.0.1:0"), tls.server_context()) as listener:
+        with socket.create_connection(listener.getsockname()) as reset:
+            reset.sendall(b"\x16\x03\x01")
+            reset.setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+            )
+        with socket.create_connection(listener.getsockname()) as sound:
+            async with trio.open_nursery() as handlers:
+                await accept_all_queued(listener, note, handlers)
+            assert accepted == [sound.getsockname()]
+
+
+async def left_in_an_outage(outage, end):
+    """When the far end gave the reply up, and when the near end's service ended."""
+
+    def link():
+        return OUTAGE if 0 < trio.current_time() < outage else Mishap(seconds=3)
+
+    slowly = says(*["word "] * 200, every=1)
+    async with open_pair("gemini", slowly, mishaps=link) as pair:
+        service = Service(pair.near, [])
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(service._serve)
+            with trio.move_on_at(4):
+                await pair.send(question())
+            await trio.sleep_until(10)
+            end(service)
+        ended = trio.current_time()
+        await trio.sleep_until(200)
+    [at_the_far_end] = pair.far.monitor.recent
+    return at_the_far_end.ended, ended
+
+
+@pytest.mark.parametrize(("outage", "limit"), [(20, 24), (1000, 130)])
+async def test_a_retired_near_end_still_says_its_farewells(
+    autojump_clock, outage, limit
+):
+    assert max(await left_in_an_outage(outage, Service.retire)) < limit
+
+
+async def test_an_owed_farewell_holds_no_stop(autojump_clock):
+    _, ended = await left_in_an_outage(1000, lambda service: service.stop(DRAIN))
+    assert ended < 10 + 2 * HEAD_GRACE_SECONDS

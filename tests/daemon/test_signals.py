@@ -1,5 +1,7 @@
 """Real processes and signals: no stream is lost to a stop, a restart or a reload."""
 
+import os
+import resource
 import signal
 import socket
 import time
@@ -70,6 +72,26 @@ def test_connections_that_the_kernel_had_queued_are_served(tmp_path, up):
         with streams(gateway.url, 20, begun=False) as queued:
             gateway.process.send_signal(signal.SIGCONT)
             assert queued.ended() == {"Hello."}
+        assert gateway.process.wait(PATIENCE) == 0
+
+
+def test_so_are_those_that_wait_for_a_descriptor(tmp_path, up, held):
+    with (
+        serve(tmp_path, settings_for(up.url)) as gateway,
+        streams(gateway.url, 20) as open_,
+    ):
+        in_use = len(os.listdir(f"/proc/{gateway.pid}/fd"))
+        resource.prlimit(gateway.pid, resource.RLIMIT_NOFILE, (in_use, in_use))
+        with streams(gateway.url, 5, begun=False) as queued:
+            gateway.wait_for_log("cannot accept")
+            gateway.process.terminate()
+            gateway.wait_for_log("stopping")
+            time.sleep(0.3)
+            held.release()
+            assert open_.ended() == {WHOLE}
+            queued.ended()
+            # A 502 is for one that got a descriptor, but none for its upstream.
+            assert {seen.status for seen in queued} <= {200, 502}
         assert gateway.process.wait(PATIENCE) == 0
 
 

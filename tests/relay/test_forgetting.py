@@ -211,6 +211,20 @@ async def test_a_client_that_leaves_in_an_outage_is_missed_when_the_link_is_back
     assert max(pair.link.deaths) < 140  # the tries end with the grace
 
 
+async def test_the_close_does_not_wait_for_a_farewell(autojump_clock):
+    def link():
+        if trio.current_time():
+            return Mishap("silence", bytes_up=0)
+        return Mishap("silence", seconds=3)
+
+    near = "[timeouts]\ntotal = 20"
+    async with open_pair("gemini", SLOWLY, mishaps=link, near=near) as pair:
+        seen = await pair.send(question())
+        assert "incomplete" in seen.text and seen.closed
+        assert trio.current_time() == 20
+        await trio.sleep(300)  # the far end has heard nothing, and finishes
+
+
 async def test_a_request_that_arrives_after_its_withdrawal_begins_nothing(
     autojump_clock,
 ):

@@ -11,7 +11,7 @@ from streamkeel.config.settings import SettingsError
 from streamkeel.core.failure import HttpError
 from streamkeel.daemon import logs
 from streamkeel.net.connection import Connection
-from streamkeel.server.listen import accept_queued
+from streamkeel.server.listen import accept_all_queued
 from streamkeel.server.refusal import refuse
 
 _ANSWER_SECONDS = 2
@@ -52,11 +52,11 @@ async def turn_away(listeners: Sequence[socket.socket]) -> None:
     with trio.move_on_after(_ANSWER_SECONDS):
         async with trio.open_nursery() as nursery:
             for listener in listeners:
-                for sock in accept_queued(listener):
-                    nursery.start_soon(_apologize, Connection(sock))
+                await accept_all_queued(listener, _apologize, nursery)
 
 
-async def _apologize(client: Connection) -> None:
+async def _apologize(sock: socket.socket) -> None:
+    client = Connection(sock)
     try:
         with suppress(OSError, HttpError):
             await client.read_head()

@@ -14,7 +14,7 @@ from streamkeel.observe.ledger.place import ledger_path
 from streamkeel.platforms import heap, signals
 from streamkeel.platforms.resources import raise_file_limit
 from streamkeel.server.gateway import Gateway
-from streamkeel.server.listen import accept_forever, accept_queued
+from streamkeel.server.listen import accept_all_queued, accept_forever
 
 HEAD_GRACE_SECONDS = 1  # at shutdown, for a connected client that has not yet spoken
 _POLL_SECONDS = 0.02  # polling in the drain spares every request the bookkeeping
@@ -95,10 +95,10 @@ class Service:
                     )
                 await self._closing.wait()
                 accepting.cancel_scope.cancel()
-            self._close_listeners(handlers)
             self._gateway.page.close()
             self._gateway.far_end.stop()
             with self._drain:
+                await self._close_listeners(handlers)
                 await self._wait_for_requests(handlers)
             self._warn_of_unfinished()
             handlers.cancel_scope.cancel()  # each exchange now ends its reply
@@ -109,20 +109,23 @@ class Service:
         elif self._gateway.has_work:
             logger.warning("ending connections that are still sending or receiving")
 
-    def _close_listeners(self, handlers: trio.Nursery) -> None:
+    async def _close_listeners(self, handlers: trio.Nursery) -> None:
         """Closing resets the connections that the kernel has queued, so serve them."""
-        for listener in self._listeners:
-            with listener:
-                for sock in accept_queued(listener):
-                    handlers.start_soon(self._gateway.handle, sock)
+        try:
+            for listener in self._listeners:
+                await accept_all_queued(listener, self._gateway.handle, handlers)
+        finally:
+            for listener in self._listeners:
+                listener.close()
 
     async def _wait_for_requests(self, handlers: trio.Nursery) -> None:
-        """At a stop, idle connections and the status page's viewers get the grace.
+        """At a stop, idle connections, viewers and owed farewells get only the grace.
 
         It is counted in polls, so that a busy gateway too reads what has been sent.
         """
         polls_left = HEAD_GRACE_SECONDS / _POLL_SECONDS
-        while len(handlers.child_tasks) > 1:  # one is `tend`
+        farewells = self._gateway.upstreams.farewells
+        while len(handlers.child_tasks) > 1 or farewells.owed:  # one task is `tend`
             if polls_left <= 0 and not self._gateway.has_work:
                 return
             await trio.sleep(_POLL_SECONDS)

@@ -40,11 +40,13 @@ class Connection:
     __slots__ = (
         *("_http", "_reply_bytes", "_sent_more", "_unsent_head", "headers", "method"),
         *("may_go_on", "path", "query", "raw_head", "responded", "wire"),
+        "_has_ended_output",
     )
 
     def __init__(self, sock: socket.socket) -> None:
         self.wire = Wire(sock)
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+        self._has_ended_output = False
         self._clear()
 
     def _clear(self) -> None:
@@ -161,6 +163,13 @@ class Connection:
     async def send_more(self) -> None:
         await self.wire.send_more()
 
+    def end_output(self) -> None:
+        if self.is_behind or self._has_ended_output:
+            return
+        self._has_ended_output = True
+        with suppress(OSError):
+            self.wire.end_output()
+
     async def wait_for_hangup(self) -> None:
         """We take one request at a time, so what more the client sends is dropped."""
         if self.wire.socket.fileno() < 0:
@@ -191,7 +200,7 @@ class Connection:
             with suppress(OSError, trio.TooSlowError):
                 await self._deliver_the_rest()
                 if self.responded and self._risks_a_reset():
-                    self.wire.end_output()
+                    self.end_output()
                     with trio.move_on_after(CLOSE_SECONDS):
                         await self.wait_for_hangup()
         except trio.Cancelled:  # at shutdown

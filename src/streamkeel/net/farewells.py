@@ -40,7 +40,8 @@ class Farewells:
     """
 
     def __init__(self) -> None:
-        self._queue, self._owed = trio.open_memory_channel[_Farewell](_MOST_OWED)
+        self.owed = 0
+        self._queue, self._waiting = trio.open_memory_channel[_Farewell](_MOST_OWED)
 
     async def say(self, send: Send, request: Sequel, patience: float) -> None:
         farewell = _Farewell(send, request, trio.current_time() + patience)
@@ -52,12 +53,14 @@ class Farewells:
         self._owe(farewell)
 
     async def settle_forever(self) -> None:
-        async for farewell in self._owed:
+        async for farewell in self._waiting:
             is_useful = trio.current_time() < farewell.useful_until
             if is_useful and not await farewell.arrives():
                 self._owe(farewell)
                 await trio.sleep(_LATER_PAUSE)
+            self.owed -= 1
 
     def _owe(self, farewell: _Farewell) -> None:
         with suppress(trio.WouldBlock):
             self._queue.send_nowait(farewell)
+            self.owed += 1

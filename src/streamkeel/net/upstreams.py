@@ -47,7 +47,7 @@ class Upstreams:
         self.via = b"1.1 streamkeel-" + os.urandom(6).hex().encode()
         self._dialler = Dialler(env, dial)
         self._pools: dict[Hashable, Pool] = {}
-        self._farewells = Farewells()
+        self.farewells = Farewells()
 
     async def send(self, access: Access, outbound: Outbound) -> Response:
         """Raises `Failure` if no response head arrives."""
@@ -83,7 +83,7 @@ class Upstreams:
             )
 
         ask = partial(send, self._body(access, outbound))
-        leave = partial(self._farewells.say, partial(send, b""))  # it may be kept long
+        leave = partial(self.farewells.say, partial(send, b""))  # it may be kept long
         return await tethered.follow(ask, leave, tether, watcher, pool, access.secrets)
 
     async def fetch(self, access: Access, head_seconds: float) -> Response:
@@ -166,7 +166,7 @@ class Upstreams:
     async def tend(self) -> None:
         """Does what no request waits for, until cancelled."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._farewells.settle_forever)
+            nursery.start_soon(self.farewells.settle_forever)
             await self._close_idle_forever()
 
     async def _close_idle_forever(self) -> None:

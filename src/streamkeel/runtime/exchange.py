@@ -75,6 +75,8 @@ class Exchange:
             if failure is None:
                 await self._reader.read_to_the_end()
         finally:
+            if self._reader.may_wait_to_close:
+                self._sender.outbox.end_output()
             await self._reader.close()
 
     async def _run_tasks(self) -> None:

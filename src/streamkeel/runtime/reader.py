@@ -68,6 +68,11 @@ class Reader:
         """The upstream has been silent for too long."""
         self._attempt_scope.cancel()
 
+    @property
+    def may_wait_to_close(self) -> bool:
+        """An upstream that is still at work may have to be told to stop."""
+        return self._response is not None and not self._response.has_arrived()
+
     async def read_to_the_end(self) -> None:
         """So that the connection can be used again."""
         if self._response:

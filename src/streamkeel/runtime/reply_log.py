@@ -69,6 +69,9 @@ class ReplyLog:
     async def send_more(self) -> None:
         await trio.lowlevel.checkpoint()
 
+    def end_output(self) -> None:
+        pass
+
     async def wait_for_hangup(self) -> None:
         # A reader that leaves meanwhile starts a grace that ends after this wait does.
         while not self.is_gone:

@@ -5,7 +5,6 @@ import logging
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
 
 import trio
 
@@ -14,8 +13,14 @@ from streamkeel.platforms.sockets import is_tcp
 
 BACKLOG = 65_535  # the kernel lowers it to its own limit
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
-_PAUSE_SECONDS = 0.1  # until requests end and free some
+_PAUSE_SECONDS = 0.1
 logger = logging.getLogger("streamkeel")
+
+Handle = Callable[[socket.socket], Awaitable[None]]
+
+
+class _Starved(Exception):
+    """The system has no descriptor or memory left for a connection."""
 
 
 def family_of(host: str) -> socket.AddressFamily:
@@ -50,35 +55,44 @@ def host_of(listener: socket.socket) -> str | None:
     return None
 
 
-def accept_queued(listener: socket.socket) -> Iterator[socket.socket]:
+def _accept_queued(listener: socket.socket) -> Iterator[socket.socket]:
     """The connections that are waiting now."""
     listener.setblocking(False)
-    with suppress(OSError):
-        while True:
+    for _ in range(BACKLOG):
+        try:
             yield listener.accept()[0]
+        except BlockingIOError:
+            return
+        except OSError as error:  # any other is of one connection, such as its reset
+            if error.errno in _OUT_OF_RESOURCES:
+                raise _Starved(error.strerror) from None
+
+
+async def accept_all_queued(
+    listener: socket.socket, handle: Handle, handlers: trio.Nursery
+) -> None:
+    """Waits only if it is starved, until requests end and free what it lacks."""
+    was_starved = False
+    while True:
+        try:
+            for sock in _accept_queued(listener):
+                handlers.start_soon(handle, sock)
+                was_starved = False
+            return
+        except _Starved as lack:
+            if not was_starved:
+                logger.error("cannot accept connections for now: %s", lack)
+            was_starved = True
+        await trio.sleep(_PAUSE_SECONDS)
 
 
 async def accept_forever(
-    listener: socket.socket,
-    handle: Callable[[socket.socket], Awaitable[None]],
-    handlers: trio.Nursery,
+    listener: socket.socket, handle: Handle, handlers: trio.Nursery
 ) -> None:
     """Handlers have their own nursery, so accepting can stop while they finish."""
-    listener.setblocking(False)
     if is_tcp(listener):
         # Accepted sockets inherit it.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    starved = False
     while True:
         await trio.lowlevel.wait_readable(listener)
-        try:
-            while True:
-                handlers.start_soon(handle, listener.accept()[0])
-                starved = False
-        except OSError as error:
-            if error.errno not in _OUT_OF_RESOURCES:
-                continue  # most often just the end of the queue
-            if not starved:
-                logger.error("cannot accept connections for now: %s", error.strerror)
-            starved = True
-            await trio.sleep(_PAUSE_SECONDS)
+        await accept_all_queued(listener, handle, handlers)
