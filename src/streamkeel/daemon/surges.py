@@ -1,10 +1,14 @@
 """Getting through a surge of connections, and back to the size from before it."""
 
 import gc
+import hashlib
+import hmac
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from urllib.parse import unquote
 
 import trio
@@ -90,3 +94,9 @@ def _build_lasting_tables() -> None:
     """Each is hundreds of small blocks, which a first use in a surge would scatter."""
     unquote("%20")
     ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # A handshake loads OpenSSL's tables of key derivations and of MACs.
+    with suppress(ValueError):  # under FIPS, it may refuse so short a key
+        hashlib.pbkdf2_hmac("sha256", b"", b"", 1)
+        hmac.digest(b"key", b"", "sha256")
+    with suppress(OSError):  # no descriptor is left
+        import_module("encodings.idna")  # for the first host name
