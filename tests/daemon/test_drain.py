@@ -1,7 +1,6 @@
 """A stop gives its drain to all that is under way, on the mock clock."""
 
 import socket
-import struct
 import sys
 from contextlib import asynccontextmanager
 
@@ -18,6 +17,7 @@ from streamkeel.lab.rig import open_rig
 from streamkeel.lab.upstream import in_turn
 from streamkeel.net.connection import CLOSE_SECONDS
 from streamkeel.net.wire import Wire
+from streamkeel.platforms.sockets import reset_on_close
 from streamkeel.server import tls
 from streamkeel.server.listen import accept_all_queued, bind
 
@@ -150,9 +150,7 @@ async def test_a_reset_connection_hides_none_that_is_queued_behind_it():
     with tls.secured(bind("127.0.0.1:0"), tls.server_context()) as listener:
         with socket.create_connection(listener.getsockname()) as reset:
             reset.sendall(b"\x16\x03\x01")
-            reset.setsockopt(
-                socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
-            )
+            reset_on_close(reset)
         with socket.create_connection(listener.getsockname()) as sound:
             async with trio.open_nursery() as handlers:
                 await accept_all_queued(listener, note, handlers)
