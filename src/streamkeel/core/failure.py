@@ -2,7 +2,7 @@
 
 import math
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from streamkeel.core.outlook import Outlook
@@ -129,6 +129,11 @@ class Failure(Exception):
         self.upstream = ""
         self.advice = ""
         self.outlook: Outlook | None = None  # if one key of several is at fault
+
+    def to_keep(self) -> Self:
+        """Without its tracebacks, whose cycle would keep the request after its end."""
+        self.__traceback__ = self.__context__ = self.__cause__ = None
+        return self
 
     @property
     def culprit(self) -> str:

@@ -5,6 +5,7 @@ and a write: twelve times as much in a burst. This one yields all the body that 
 brought, de-chunked by httptools.
 """
 
+from copy import copy
 from enum import Enum, auto
 
 import httptools
@@ -44,7 +45,11 @@ class Http1Transport(Transport):
         except OSError:
             wire.backlog = None  # the upstream may have said why before it closed
         self._body = body = _Http1Body(wire)
-        await body.read_head()
+        try:
+            await body.read_head()
+        except BaseException:
+            await body.aclose()
+            raise
         return httpx.Response(body.status, headers=body.headers, stream=body)
 
     def _write(self, request: httpx.Request) -> None:
@@ -152,7 +157,7 @@ class _Http1Body(Body):
             if self._state is _COMPLETE:
                 raise StopAsyncIteration
             if self._state is _BROKEN:
-                raise self._error
+                raise copy(self._error)  # or its traceback would make a cycle
             try:
                 self._parse(await self._wire.receive(self._read_size))
             except OSError as error:

@@ -166,6 +166,7 @@ class Http2Transport(Transport):
 
     async def aclose(self) -> None:
         self._wire.close()
+        self._session.close()
         self._body = None  # it refers back to us
 
 

@@ -95,6 +95,10 @@ class _Connection(h2.connection.H2Connection):
         event.additional_data = frame.additional_data
         return [], [event]
 
+    def release(self) -> None:
+        """Its table of its own methods would leave it to the cycle collector."""
+        vars(self).pop("_frame_dispatch_table", None)
+
 
 class Http2Session:
     """Turns the server's bytes into the state of one `stream` at a time.
@@ -137,6 +141,10 @@ class Http2Session:
         if self._h2.remote_settings.max_concurrent_streams == 0:
             return False
         return self.stream.complete
+
+    def close(self) -> None:
+        """It can receive nothing afterwards."""
+        self._h2.release()
 
     def data_to_send(self) -> bytes:
         return self._h2.data_to_send()

@@ -39,6 +39,3 @@ class Beat:
         finally:  # if we are cancelled, the others just wake early
             self._next = None
             beat.set()
-
-
-NO_BEAT = Beat(lambda: 0)

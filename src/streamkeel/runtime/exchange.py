@@ -13,9 +13,9 @@ from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.bugs import log_bug
 from streamkeel.observe.trace import Outcome, Trace
 from streamkeel.runtime.alarm import Alarm
-from streamkeel.runtime.beat import NO_BEAT, Beat
 from streamkeel.runtime.link_watch import LinkWatch
 from streamkeel.runtime.outbox import Outbox, Tape
+from streamkeel.runtime.pace import UNHURRIED, Pace
 from streamkeel.runtime.reader import Reader
 from streamkeel.runtime.sender import Flow, Sender
 
@@ -44,7 +44,7 @@ class Exchange:
         timeouts: Timeouts,
         trace: Trace,
         tape: Tape | None = None,
-        beat: Beat = NO_BEAT,
+        pace: Pace = UNHURRIED,
     ) -> None:
         now = trace.heard = trio.current_time()
         trace.records, trace.remarks = turn.records, turn.remarks.for_log
@@ -57,7 +57,7 @@ class Exchange:
         self._ticker_alarm = Alarm()
         self._watchdog_alarm = Alarm()
         self._link = link = LinkWatch(trace, self._watchdog_alarm)
-        self._reader = Reader(turn, upstreams, self._sender, trace, tape, beat, link)
+        self._reader = Reader(turn, upstreams, self._sender, trace, tape, pace, link)
         self._failure: Failure | None = None
         self._nursery: trio.Nursery
 
@@ -129,7 +129,7 @@ class Exchange:
                 if not alarm.dismissed:
                     silence_due = self._keep_deadlines(trio.current_time())
         except Failure as failure:
-            self._fail(failure.with_traceback(None))
+            self._fail(failure.to_keep())
 
     def _keep_deadlines(self, now: float) -> float:
         """Returns when the upstream's silence will next be too long."""

@@ -13,9 +13,9 @@ from streamkeel.net.response import Response
 from streamkeel.net.tethered import Watcher
 from streamkeel.net.upstreams import Upstreams
 from streamkeel.observe.trace import Trace
-from streamkeel.runtime.beat import Beat
 from streamkeel.runtime.outbox import Tape
-from streamkeel.runtime.sender import Sender
+from streamkeel.runtime.pace import Pace
+from streamkeel.runtime.sender import Flow, Sender
 
 PATIENCE_SECONDS = 60  # the longest wait that an upstream may ask for
 _REUSE_SECONDS = 1  # for the end of an upstream's body, after the end of its reply
@@ -31,7 +31,7 @@ class Reader:
         sender: Sender,
         trace: Trace,
         tape: Tape | None,
-        beat: Beat,
+        pace: Pace,
         watcher: Watcher,
     ) -> None:
         self.waits_for_client = False
@@ -40,7 +40,8 @@ class Reader:
         self._sender = sender
         self._trace = trace
         self._tape = tape
-        self._beat = beat
+        self._pace = pace
+        self._beat = pace.far_beat if turn.prompt.is_relayed else pace.beat
         self._watcher = watcher
         self._response: Response | None = None
         self._attempt_scope = trio.CancelScope()
@@ -50,6 +51,7 @@ class Reader:
         if verdict := self._turn.verdict:  # on the client's earlier requests
             return verdict
         while True:
+            await self._pace.attempts.pass_through()
             failure = await self._attempt()
             if self._turn.state is TurnState.WHOLE:
                 return None
@@ -90,7 +92,7 @@ class Reader:
                 return None
         except Failure as failure:
             self._tell_the_keys(failure)
-            return self._without_keys(failure.with_traceback(None))
+            return self._without_keys(failure.to_keep())
         return Failure(Cause.STALL)
 
     async def _open(self) -> Response:
@@ -135,9 +137,11 @@ class Reader:
                 data = await anext(response.chunks)
             except StopAsyncIteration:
                 response.ended()
-                return self._body_ended(clean=True)
+                return await self._body_ended(clean=True)
             except httpx.TransportError:
-                return self._body_ended(clean=False)
+                return await self._body_ended(clean=False)
+            if sender.flow is not Flow.HOLDING_HEAD:  # a first word never queues
+                await self._pace.reads.pass_through()
             now = trio.current_time()
             if self._tape:
                 self._tape.received(data)
@@ -162,7 +166,8 @@ class Reader:
         await self._beat.wait()
         return body.take_ready()
 
-    def _body_ended(self, *, clean: bool) -> None:
+    async def _body_ended(self, *, clean: bool) -> None:
+        await self._pace.reads.pass_through()  # one fault can cut every stream
         if self._tape:
             self._tape.body_ended(clean=clean)
         self._turn.end_of_body(clean=clean)

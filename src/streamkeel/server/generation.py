@@ -20,9 +20,9 @@ from streamkeel.protocols import headers
 from streamkeel.routing.config import Config
 from streamkeel.routing.health import Health, Plan
 from streamkeel.routing.turns import planned_turn
-from streamkeel.runtime.beat import FAR_END_SECONDS, Beat
 from streamkeel.runtime.exchange import Exchange
 from streamkeel.runtime.outbox import Outbox
+from streamkeel.runtime.pace import Pace
 from streamkeel.server.budget import Budget, Share
 from streamkeel.server.counting import ESTIMATED, count_tokens
 
@@ -45,8 +45,7 @@ class Generation:
     def __init__(self, upstreams: Upstreams, health: Health, monitor: Monitor) -> None:
         self.budget = budget = Budget()
         self.recorder: Recorder | None = None
-        self._beat = Beat(lambda: budget.requests)
-        self._far_beat = Beat(lambda: budget.requests, FAR_END_SECONDS)
+        self.pace = Pace(lambda: budget.requests)
         self._upstreams = upstreams
         self._health = health
         self._monitor = monitor
@@ -75,6 +74,7 @@ class Generation:
             with self.budget.share(config.settings.limits) as share:
                 if body is None:
                     body = await client.read_body(share.grow)
+                await self.pace.prompts.pass_through()
                 prompt = _parse(frontend, client, config, share, body, counting=False)
                 del body
                 trace.model, trace.session = prompt.model, prompt.session()
@@ -120,9 +120,8 @@ class Generation:
         if settings.recording:
             tape = self.start_recording().begin(client, config, prompt, plan, trace)
         upstreams, timeouts = self._upstreams, settings.timeouts
-        beat = self._far_beat if prompt.is_relayed else self._beat
         await Exchange(
-            outbox, frontend, turn, upstreams, timeouts, trace, tape, beat
+            outbox, frontend, turn, upstreams, timeouts, trace, tape, self.pace
         ).run()
         self._keep_count(plan, turn, trace)
 

@@ -31,13 +31,15 @@ class ThinkTags:
 
     def __init__(self) -> None:
         self.in_answer = False  # from here on, text passes unchanged
-        self._state: Callable[[str], list[TaggedPart]] = self._before_tag
+        # Unbound, since a bound method would make a cycle.
+        self._state: Callable[[ThinkTags, str], list[TaggedPart]]
+        self._state = ThinkTags._before_tag
         self._blanks: list[str] = []
         self._thoughts: list[str] = []  # kept until the tag is closed
         self._stem = ""  # what may be the start of a tag
 
     def feed(self, text: str) -> list[TaggedPart]:
-        return self._state(text)
+        return self._state(self, text)
 
     def end(self, *, answer_due: bool) -> list[TaggedPart]:
         """The reply is complete, so what was held back is no tag.
@@ -45,9 +47,9 @@ class ThinkTags:
         `answer_due`: it ended normally with no call, so unclosed thinking is the
         answer.
         """
-        if self._state == self._before_tag:
+        if self._state is ThinkTags._before_tag:
             return self._begin_answer(self._take_blanks() + self._stem)
-        if self._state == self._in_answer:
+        if self._state is ThinkTags._in_answer:
             return []
         parts: list[TaggedPart] = []
         if self._stem:
@@ -65,7 +67,7 @@ class ThinkTags:
         self._stem = ""
         if text.startswith(_OPEN):
             self._blanks.clear()
-            self._state = self._in_thinking
+            self._state = ThinkTags._in_thinking
             return self._in_thinking(text.removeprefix(_OPEN))
         if _OPEN.startswith(text):
             self._stem = text
@@ -78,7 +80,7 @@ class ThinkTags:
         parts: list[TaggedPart] = []
         if tag:
             self._thoughts.clear()
-            self._state = self._in_gap
+            self._state = ThinkTags._in_gap
             parts = self._in_gap(rest)
         else:
             start = thought.rfind("<", -len(_CLOSE))
@@ -100,7 +102,7 @@ class ThinkTags:
         return [ThinkingEnded(gap), *self._begin_answer(text)]
 
     def _begin_answer(self, text: str) -> list[TaggedPart]:
-        self._state = self._in_answer
+        self._state = ThinkTags._in_answer
         self.in_answer = True
         return self._in_answer(text)
 
