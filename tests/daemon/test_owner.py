@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import struct
 import sys
 from contextlib import closing, contextmanager
 
@@ -15,6 +14,7 @@ from rig.processes import STREAMKEEL, serve
 from streamkeel.lab import client
 from streamkeel.lab.rig import settings_for
 from streamkeel.platforms.peers import Peers
+from streamkeel.platforms.sockets import reset_on_close
 from streamkeel.server.listen import bind
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="asks Linux")
@@ -165,8 +165,8 @@ def test_a_caller_is_known_in_each_family(peers, listen_on, dial):
 @pytest.mark.parametrize("reset", [False, True])
 def test_a_caller_who_has_closed_is_nobody_and_never_root(peers, reset):
     with call() as (caller, accepted):
-        linger = struct.pack("ii", reset, 0)
-        caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+        if reset:
+            reset_on_close(caller)
         caller.close()
         assert peers.uid_of(accepted) is None
 

@@ -2,10 +2,11 @@
 
 import socket
 import socketserver
-import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+from streamkeel.platforms.sockets import reset_on_close
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -44,12 +45,9 @@ class _Handler(socketserver.BaseRequestHandler):
                 client.sendall(data[:room])
                 if room < len(data):
                     relay.cut_at = None
-                    client.setsockopt(
-                        socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
-                    )
-                    client.shutdown(
-                        socket.SHUT_RD
-                    )  # wakes the other thread, so that the close takes effect
+                    reset_on_close(client)
+                    # Wakes the other thread, so that the close takes effect.
+                    client.shutdown(socket.SHUT_RD)
                     return client.close()
 
 

@@ -2,7 +2,6 @@
 
 import random
 import socket
-import struct
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -12,6 +11,7 @@ from rig.children import Server
 from streamkeel.lab.callers.known import CALLERS
 from streamkeel.lab.client import UPGRADE, Seen, read_response, request_bytes
 from streamkeel.net.wire import Wire
+from streamkeel.platforms.sockets import reset_on_close
 
 from . import stage
 from .case import Case, violations
@@ -181,9 +181,7 @@ class Visitor:
         wire = Wire(await stage.connect(self._server))
         try:
             if self._chance.random() < 0.5:
-                wire.socket.setsockopt(
-                    socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
-                )
+                reset_on_close(wire.socket)
             wire.write(request)
             with suppress(OSError):
                 yield wire
