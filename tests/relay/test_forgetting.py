@@ -114,6 +114,21 @@ async def test_a_far_restart_of_a_resumed_answer_loses_no_first_half(autojump_cl
     assert seen.text.rpartition(f"{marks.SEAM}\n\n")[2] == ANSWER
 
 
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_a_far_resume_of_a_resumed_answer_doubles_nothing(
+    autojump_clock, dialect
+):
+    def half_of_the_rest(request):
+        play = goes_on_with(ANSWER)(request)
+        return type(play)(play.steps[:60], "reset")
+
+    plays = SLOWLY, half_of_the_rest, goes_on_with(ANSWER)
+    async with open_pair(dialect, *plays) as pair:
+        pair.at(30.5, pair.restart_far)
+        seen = await pair.send(question())
+    assert (seen.text, len(pair.provider.requests)) == (ANSWER, 3)
+
+
 async def test_after_a_far_seam_only_the_new_answer_is_resumed(autojump_clock):
     plays = cut_after(OTHER), says("No."), SLOWLY, goes_on_with(ANSWER)
     async with open_pair("gemini", *plays) as pair:

@@ -51,14 +51,25 @@ def rest_of(answer: str, request: Received) -> str:
     That is the rest after a prefill, the overlap and the rest if it is asked to go on,
     and otherwise all of it.
     """
-    *earlier, (role, last) = turns(request)
+    return _rest_after_turns(answer, turns(request))
+
+
+def _rest_after_turns(answer: str, said: list[tuple[str, str]]) -> str:
+    *earlier, (role, last) = said
     if role == "assistant":
-        return answer.removeprefix(last)
+        return _after(last, answer, earlier)
     if GO_ON in last:
         _, _, overlap = last.partition(GO_ON)
-        _, written = earlier[-1]
-        return overlap + answer.removeprefix(written)
+        _, written = earlier.pop()
+        return overlap + _after(written, answer, earlier)
     return answer
+
+
+def _after(written: str, answer: str, earlier: list[tuple[str, str]]) -> str:
+    """At a relay's far end, what was written may itself go on from an earlier cut."""
+    if earlier and GO_ON in earlier[-1][1]:
+        answer = _rest_after_turns(answer, earlier)
+    return answer.removeprefix(written)
 
 
 def words_of(text: str) -> list[str]:
