@@ -5,6 +5,7 @@ a whole history, outside `limits.buffered_mb`.
 """
 
 import gc
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -133,7 +134,8 @@ async def test_an_upstream_that_cannot_be_reached(autojump_clock):
             await trio.sleep(1)
 
 
-async def test_http2(authority, autojump_clock):
+@pytest.mark.parametrize("fault", ["hangs up", "dies", "ragged"])
+async def test_http2(fault, authority, autojump_clock):
     async def hangs_up(peer):
         await peer.request()
         await peer.head()
@@ -142,11 +144,29 @@ async def test_http2(authority, autojump_clock):
         await hangs_up(peer)
         await peer.play_dead()
 
-    async with tls_gateway(authority, hangs_up, dies, answers) as rig:
+    async def ends_raggedly(peer):
+        """Its last record and the end of its socket arrive in one read."""
+        await hangs_up(peer)
+        await peer.pause(1)
+        peer.h2.ping(bytes(8))
+        peer.stream._ssl_object.write(peer.h2.data_to_send())
+        with peer.stream.transport_stream.socket as sock:
+            os.write(sock.fileno(), peer.stream._outgoing.read())
+
+    scene = {"hangs up": hangs_up, "dies": dies, "ragged": ends_raggedly}[fault]
+    async with tls_gateway(authority, scene, answers) as rig:
         with no_cycles():
             await ask(rig)
             await rig.gateway.upstreams.close_idle()
         assert rig.trace.outcome == "recovered"
+
+
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/messages/count_tokens"])
+async def test_a_relayed_error(path, autojump_clock):
+    async with open_pair("anthropic", error(400)) as pair:
+        with no_cycles():
+            assert (await pair.send(client.question(), path=path)).status == 400
+            await trio.sleep(1)
 
 
 @pytest.mark.parametrize("mishap", [Mishap(bytes_down=900), OUTAGE], ids=str)

@@ -37,7 +37,7 @@ class Shelf:
     def respond(self, status, body, headers):
         self.steps.append(status)
 
-    def end_output(self):
+    async def finish(self):
         pass
 
     async def wait_for_hangup(self):

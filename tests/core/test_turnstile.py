@@ -5,10 +5,13 @@ from collections import Counter
 import pytest
 import trio
 from core.helpers import cut_after, gateway, goes_on_with
+from plays import error
 
 from streamkeel.core.turn import Turn
 from streamkeel.lab.client import question
 from streamkeel.lab.contract import violations
+from streamkeel.net.upstreams import Upstreams
+from streamkeel.runtime.sender import HEAD_SECONDS
 from streamkeel.runtime.turnstile import CROWD, Turnstile
 from streamkeel.server import generation
 
@@ -114,7 +117,7 @@ async def test_streams_that_start_speak_and_break_together(
 
     monkeypatch.setattr(Turn, "feed", reading_on)
     counted(generation, "planned_turn")
-    counted(Turn, "begin_attempt")
+    counted(Upstreams, "send")
     counted(Turn, "recover")
     plays = [breaks] * count
     async with gateway("gemini", *plays, goes_on_with(TEXT)) as rig:
@@ -127,9 +130,31 @@ async def test_streams_that_start_speak_and_break_together(
                 nursery.start_soon(ask)
 
     assert rounds.most("planned_turn") <= 12
-    assert rounds.most("begin_attempt") <= 4
+    assert rounds.most("send") <= 4
     assert rounds.most("reading on") <= 8
     assert rounds.most("recover") <= 8
     for seen in replies:
         assert seen.text == TEXT
         assert violations(seen, model="claude-test") == []
+
+
+class SlowCore(trio.abc.Instrument):
+    """Each step of a task takes time on the mock clock."""
+
+    def __init__(self, clock, seconds):
+        self.after_task_step = lambda task: clock.jump(seconds)
+
+
+async def test_in_a_flood_a_refusal_keeps_its_status(autojump_clock):
+    statuses = Counter()
+
+    async def ask():
+        statuses[(await rig.send(question())).status] += 1
+
+    async with gateway("gemini", error(400)) as rig:
+        trio.lowlevel.add_instrument(SlowCore(autojump_clock, 0.002))
+        async with trio.open_nursery() as nursery:
+            for _ in range(800):
+                nursery.start_soon(ask)
+    assert trio.current_time() > HEAD_SECONDS
+    assert statuses == {400: 800}

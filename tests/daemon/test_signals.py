@@ -5,14 +5,17 @@ import resource
 import signal
 import socket
 import time
+from contextlib import ExitStack
 
 import pytest
 from daemon.helpers import CUT, WHOLE, activated, is_refused, notifications, streams
 from plays import says
 
+from rig.children import HOST
 from rig.processes import PATIENCE, send, serve, upstream, wait_for
 from streamkeel.lab.client import question, request_bytes
 from streamkeel.lab.rig import settings_for
+from streamkeel.net.connection import REQUEST_HEAD_SECONDS
 from streamkeel.server.listen import bind, url_of
 
 LONG_DRAIN = "[timeouts]\ndrain = 3600"
@@ -93,6 +96,24 @@ def test_so_are_those_that_wait_for_a_descriptor(tmp_path, up, held):
             # A 502 is for one that got a descriptor, but none for its upstream.
             assert {seen.status for seen in queued} <= {200, 502}
         assert gateway.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("queued", [0, 3])
+def test_idle_connections_that_hold_every_descriptor_hold_no_stop(tmp_path, up, queued):
+    with serve(tmp_path, settings_for(up.url)) as gateway, ExitStack() as stack:
+
+        def connect(count):
+            for _ in range(count):
+                stack.enter_context(socket.create_connection((HOST, gateway.port)))
+
+        connect(5)
+        time.sleep(0.3)
+        in_use = len(os.listdir(f"/proc/{gateway.pid}/fd"))
+        resource.prlimit(gateway.pid, resource.RLIMIT_NOFILE, (in_use, in_use))
+        connect(queued)
+        gateway.process.terminate()
+        assert gateway.process.wait(REQUEST_HEAD_SECONDS - 2) == 0
+        assert ("cannot accept" in gateway.log) == bool(queued)
 
 
 @pytest.mark.parametrize(("drain", "text"), [(3600, WHOLE), (0.5, CUT)])

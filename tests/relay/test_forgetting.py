@@ -1,6 +1,7 @@
 """When the far end no longer has the reply, or the client no longer wants it."""
 
 import itertools
+from contextlib import closing
 
 import pytest
 import trio
@@ -12,11 +13,12 @@ from streamkeel.core import marks
 from streamkeel.core.notes import INTRODUCTION
 from streamkeel.lab.callers.base import Question
 from streamkeel.lab.callers.known import CALLERS
-from streamkeel.lab.client import question
+from streamkeel.lab.client import question, read_response, request_bytes
 from streamkeel.lab.contract import violations
 from streamkeel.lab.faulty_link import Mishap
 from streamkeel.lab.frames import Call, Think
 from streamkeel.lab.model import turns, words_of
+from streamkeel.net.wire import Wire
 
 ANSWER = " ".join(f"word{number}" for number in range(200))
 SLOWLY = says(*words_of(ANSWER), every=1)
@@ -238,6 +240,24 @@ async def test_the_close_does_not_wait_for_a_farewell(autojump_clock):
         assert "incomplete" in seen.text and seen.closed
         assert trio.current_time() == 20
         await trio.sleep(300)  # the far end has heard nothing, and finishes
+
+
+async def test_nor_does_the_rest_for_a_client_that_is_behind(autojump_clock):
+    def link():
+        if trio.current_time():
+            return Mishap("silence", bytes_up=0)
+        return Mishap("silence", seconds=3)
+
+    large = says(*["word " * 10_000] * 200, every=0.2)
+    near = "[timeouts]\ntotal = 20"
+    async with open_pair("gemini", large, mishaps=link, near=near) as pair:
+        with closing(Wire(pair.connect(pair.near.handle))) as wire:
+            wire.write(request_bytes(question(max_tokens=10**7)))
+            await trio.sleep(21)
+            seen = await read_response(wire)
+        assert "incomplete" in seen.text and seen.closed
+        assert trio.current_time() == 21
+        await trio.sleep(300)
 
 
 async def test_a_request_that_arrives_after_its_withdrawal_begins_nothing(

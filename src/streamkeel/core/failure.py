@@ -196,5 +196,12 @@ class RelayedFailure(Failure):
         return self._culprit
 
     def as_http(self, *, renamed: bool = False) -> HttpError:
-        self._worded.failure = self
-        return self._worded
+        worded = self._worded
+        error = HttpError(  # a new one, since ours would make a cycle
+            worded.status,
+            str(worded),
+            retry_after=worded.retry_after,
+            fields=worded.fields,
+        )
+        error.failure = self
+        return error

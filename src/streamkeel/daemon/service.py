@@ -18,6 +18,7 @@ from streamkeel.server.listen import accept_all_queued, accept_forever
 
 HEAD_GRACE_SECONDS = 1  # at shutdown, for a connected client that has not yet spoken
 _POLL_SECONDS = 0.02  # polling in the drain spares every request the bookkeeping
+_GRACE_POLLS = HEAD_GRACE_SECONDS / _POLL_SECONDS
 logger = logging.getLogger("streamkeel")
 
 
@@ -111,19 +112,31 @@ class Service:
 
     async def _close_listeners(self, handlers: trio.Nursery) -> None:
         """Closing resets the connections that the kernel has queued, so serve them."""
-        try:
-            for listener in self._listeners:
-                await accept_all_queued(listener, self._gateway.handle, handlers)
-        finally:
-            for listener in self._listeners:
-                listener.close()
+        async with trio.open_nursery() as accepting:
+            accepting.start_soon(self._make_room, accepting.cancel_scope)
+            try:
+                for listener in self._listeners:
+                    await accept_all_queued(listener, self._gateway.handle, handlers)
+            finally:
+                for listener in self._listeners:
+                    listener.close()
+                accepting.cancel_scope.cancel()
+
+    async def _make_room(self, accepting: trio.CancelScope) -> None:
+        """For a queue that waits for descriptors. With no work left, none will come."""
+        idle_polls = 0
+        while idle_polls < _GRACE_POLLS:
+            await trio.sleep(_POLL_SECONDS)
+            await self._gateway.upstreams.close_idle()
+            idle_polls = 0 if self._gateway.has_work else idle_polls + 1
+        accepting.cancel()
 
     async def _wait_for_requests(self, handlers: trio.Nursery) -> None:
         """At a stop, idle connections, viewers and owed farewells get only the grace.
 
         It is counted in polls, so that a busy gateway too reads what has been sent.
         """
-        polls_left = HEAD_GRACE_SECONDS / _POLL_SECONDS
+        polls_left = _GRACE_POLLS
         farewells = self._gateway.upstreams.farewells
         while len(handlers.child_tasks) > 1 or farewells.owed:  # one task is `tend`
             if polls_left <= 0 and not self._gateway.has_work:

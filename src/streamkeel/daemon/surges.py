@@ -93,7 +93,10 @@ class Surges:
 
 @cache
 def _build_lasting_tables() -> None:
-    """Each is hundreds of small blocks, which a first use in a surge would scatter."""
+    """Each is hundreds of small blocks, which a first use in a surge would scatter.
+
+    Those of a handshake and a host name would keep 0.8 MB after the mixed load.
+    """
     unquote("%20")
     ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     # A handshake loads OpenSSL's tables of key derivations and of MACs.

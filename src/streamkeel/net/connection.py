@@ -163,8 +163,14 @@ class Connection:
     async def send_more(self) -> None:
         await self.wire.send_more()
 
-    def end_output(self) -> None:
-        if self.is_behind or self._has_ended_output:
+    async def finish(self) -> None:
+        with suppress(OSError, trio.TooSlowError):
+            await self._deliver_the_rest()
+            if self.responded:
+                self._end_output()
+
+    def _end_output(self) -> None:
+        if self._has_ended_output:
             return
         self._has_ended_output = True
         with suppress(OSError):
@@ -200,7 +206,7 @@ class Connection:
             with suppress(OSError, trio.TooSlowError):
                 await self._deliver_the_rest()
                 if self.responded and self._risks_a_reset():
-                    self.end_output()
+                    self._end_output()
                     with trio.move_on_after(CLOSE_SECONDS):
                         await self.wait_for_hangup()
         except trio.Cancelled:  # at shutdown

@@ -10,6 +10,7 @@ import socket
 import ssl
 from collections import deque
 from contextlib import suppress
+from copy import copy
 
 from trio.lowlevel import notify_closing, wait_readable, wait_writable
 
@@ -107,7 +108,7 @@ class Wire:
         deadline that a wait needs, saves a tenth of a small request's work.
         """
         if self._error:
-            raise self._error
+            raise copy(self._error)  # or its traceback would make a cycle
         if self._ended:
             return b""
         try:
@@ -131,7 +132,7 @@ class Wire:
         except _NOT_READY:
             pass
         except OSError as error:
-            self._error = error
+            self._error = error.with_traceback(None)
         return bytes(data)
 
     def is_quiet(self) -> bool:

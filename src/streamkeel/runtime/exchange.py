@@ -75,9 +75,16 @@ class Exchange:
             if failure is None:
                 await self._reader.read_to_the_end()
         finally:
-            if self._reader.may_wait_to_close:
-                self._sender.outbox.end_output()
+            await self._close()
+
+    async def _close(self) -> None:
+        """The client does not wait while an upstream is told to stop."""
+        if not self._reader.may_wait_to_close:
+            return await self._reader.close()
+        async with trio.open_nursery() as closing:
+            closing.start_soon(self._sender.outbox.finish)
             await self._reader.close()
+            closing.cancel_scope.cancel()  # the connection's own close does the rest
 
     async def _run_tasks(self) -> None:
         async with trio.open_nursery() as self._nursery:

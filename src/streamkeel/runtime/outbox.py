@@ -29,8 +29,8 @@ class Outbox(Protocol):
     async def send_more(self) -> None:
         """Wait until more will be taken, and hand it over."""
 
-    def end_output(self) -> None:
-        """Nothing more will be written, so the client need not wait for the close."""
+    async def finish(self) -> None:
+        """Deliver the rest, and tell the client that nothing more will be written."""
 
     async def wait_for_hangup(self) -> None: ...
 

@@ -9,16 +9,17 @@ from streamkeel.runtime.turnstile import Turnstile
 class Pace:
     """The places where a request waits for the sake of the others.
 
-    A turnstile's places are worth 0.05 to 0.2 s of work. Reading on gets the least,
-    since it alone costs less for being put off. An attempt may need a TLS handshake.
+    A full round is about 0.1 s of work. Reading on gets a small share of that, since it
+    alone costs less for being put off. Attempts have twice the places of prompts, so a
+    flood queues before its heads' time runs, and a failure still gets its HTTP status.
     """
 
     def __init__(self, open_requests: Callable[[], int]) -> None:
         self.beat = Beat(open_requests)
         self.far_beat = Beat(open_requests, FAR_END_SECONDS)
-        self.prompts = Turnstile(open_requests, places=200)
-        self.attempts = Turnstile(open_requests, places=40)
-        self.reads = Turnstile(open_requests, places=200)
+        self.prompts = Turnstile(open_requests, places=25)
+        self.attempts = Turnstile(open_requests, places=50)
+        self.reads = Turnstile(open_requests, places=50)
 
 
 UNHURRIED = Pace(lambda: 0)

@@ -51,7 +51,6 @@ class Reader:
         if verdict := self._turn.verdict:  # on the client's earlier requests
             return verdict
         while True:
-            await self._pace.attempts.pass_through()
             failure = await self._attempt()
             if self._turn.state is TurnState.WHOLE:
                 return None
@@ -104,6 +103,7 @@ class Reader:
             tape.attempt(target)
         outbound = turn.begin_attempt(now)
         self._trace.attempt_began(now, turn.answer.way.value, turn.lowered_effort)
+        await self._pace.attempts.pass_through()  # a replay sees it as a slow dial
         access = await target.provider.lend(outbound.path)
         turn.records[-1].key = access.key_label
         response = self._response = await self._send(access, outbound)

@@ -69,7 +69,7 @@ class ReplyLog:
     async def send_more(self) -> None:
         await trio.lowlevel.checkpoint()
 
-    def end_output(self) -> None:
+    async def finish(self) -> None:
         pass
 
     async def wait_for_hangup(self) -> None:

@@ -80,10 +80,20 @@ async def accept_all_queued(
                 was_starved = False
             return
         except _Starved as lack:
+            if not await _has_queue(listener):
+                return
             if not was_starved:
                 logger.error("cannot accept connections for now: %s", lack)
             was_starved = True
         await trio.sleep(_PAUSE_SECONDS)
+
+
+async def _has_queue(listener: socket.socket) -> bool:
+    """Linux complains of a lack of descriptors even if nobody waits."""
+    with trio.move_on_after(_PAUSE_SECONDS):
+        await trio.lowlevel.wait_readable(listener)
+        return True
+    return False
 
 
 async def accept_forever(
