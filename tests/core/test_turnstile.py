@@ -122,8 +122,8 @@ async def test_streams_that_start_speak_and_break_together(
     plays = [breaks] * count
     async with gateway("gemini", *plays, goes_on_with(TEXT)) as rig:
         pace = rig.gateway.generation.pace
-        pace.prompts, pace.attempts, pace.reads = (
-            Turnstile(lambda: CROWD + 1, places) for places in (6, 2, 4)
+        pace.prompts, pace.attempts, pace.urgent_attempts, pace.reads = (
+            Turnstile(lambda: CROWD + 1, places) for places in (6, 2, 2, 4)
         )
         async with trio.open_nursery() as nursery:
             for _ in range(count):
@@ -138,23 +138,30 @@ async def test_streams_that_start_speak_and_break_together(
         assert violations(seen, model="claude-test") == []
 
 
-class SlowCore(trio.abc.Instrument):
-    """Each step of a task takes time on the mock clock."""
+class SlowRounds(trio.abc.Instrument):
+    """Each round takes time on the mock clock."""
 
     def __init__(self, clock, seconds):
-        self.after_task_step = lambda task: clock.jump(seconds)
+        self.after_io_wait = lambda timeout: clock.jump(seconds)
 
 
-async def test_in_a_flood_a_refusal_keeps_its_status(autojump_clock):
-    statuses = Counter()
+async def test_in_a_flood_heads_are_on_time_and_refusals_keep_their_status(
+    autojump_clock,
+):
+    replies = []
 
     async def ask():
-        statuses[(await rig.send(question())).status] += 1
+        replies.append(await rig.send(question()))
 
-    async with gateway("gemini", error(400)) as rig:
-        trio.lowlevel.add_instrument(SlowCore(autojump_clock, 0.002))
+    async with gateway("gemini", error(400)) as rig:  # each is asked for twice
+        pace = rig.gateway.generation.pace
+        pace.attempts, pace.urgent_attempts = (
+            Turnstile(lambda: CROWD + 1, places=1) for _ in range(2)
+        )
+        trio.lowlevel.add_instrument(SlowRounds(autojump_clock, 0.1))
         async with trio.open_nursery() as nursery:
-            for _ in range(800):
+            for _ in range(200):
                 nursery.start_soon(ask)
-    assert trio.current_time() > HEAD_SECONDS
-    assert statuses == {400: 800}
+    assert max(seen.head_time for seen in replies) < HEAD_SECONDS + 1
+    refused = sum(seen.status == 400 for seen in replies)
+    assert 100 < refused < 200  # the others were not asked for in time

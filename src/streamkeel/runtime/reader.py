@@ -16,6 +16,7 @@ from streamkeel.observe.trace import Trace
 from streamkeel.runtime.outbox import Tape
 from streamkeel.runtime.pace import Pace
 from streamkeel.runtime.sender import Flow, Sender
+from streamkeel.runtime.turnstile import Turnstile
 
 PATIENCE_SECONDS = 60  # the longest wait that an upstream may ask for
 _REUSE_SECONDS = 1  # for the end of an upstream's body, after the end of its reply
@@ -103,7 +104,7 @@ class Reader:
             tape.attempt(target)
         outbound = turn.begin_attempt(now)
         self._trace.attempt_began(now, turn.answer.way.value, turn.lowered_effort)
-        await self._pace.attempts.pass_through()  # a replay sees it as a slow dial
+        await self._turnstile().pass_through()  # here, a replay sees it as a slow dial
         access = await target.provider.lend(outbound.path)
         turn.records[-1].key = access.key_label
         response = self._response = await self._send(access, outbound)
@@ -122,6 +123,14 @@ class Reader:
             tape.received(body)
             tape.body_ended(clean=True)
         raise response.failure(body, target.dialect.judge)
+
+    def _turnstile(self) -> Turnstile:
+        """Two kinds of attempt must not wait behind a flood of new requests."""
+        if len(self._turn.records) > 1:  # its failure would be too late for a status
+            return self._pace.urgent_attempts
+        if self._turn.schedule.target.dialect.is_gateway:  # the head is timed there
+            return self._pace.urgent_attempts
+        return self._pace.attempts
 
     async def _send(self, access: Access, outbound: Outbound) -> Response:
         if outbound.tether:
