@@ -78,13 +78,17 @@ def test_connections_that_the_kernel_had_queued_are_served(tmp_path, up):
         assert gateway.process.wait(PATIENCE) == 0
 
 
+def leave_no_descriptor(gateway):
+    in_use = len(os.listdir(f"/proc/{gateway.pid}/fd"))
+    resource.prlimit(gateway.pid, resource.RLIMIT_NOFILE, (in_use, in_use))
+
+
 def test_so_are_those_that_wait_for_a_descriptor(tmp_path, up, held):
     with (
         serve(tmp_path, settings_for(up.url)) as gateway,
         streams(gateway.url, 20) as open_,
     ):
-        in_use = len(os.listdir(f"/proc/{gateway.pid}/fd"))
-        resource.prlimit(gateway.pid, resource.RLIMIT_NOFILE, (in_use, in_use))
+        leave_no_descriptor(gateway)
         with streams(gateway.url, 5, begun=False) as queued:
             gateway.wait_for_log("cannot accept")
             gateway.process.terminate()
@@ -108,8 +112,7 @@ def test_idle_connections_that_hold_every_descriptor_hold_no_stop(tmp_path, up, 
 
         connect(5)
         time.sleep(0.3)
-        in_use = len(os.listdir(f"/proc/{gateway.pid}/fd"))
-        resource.prlimit(gateway.pid, resource.RLIMIT_NOFILE, (in_use, in_use))
+        leave_no_descriptor(gateway)
         connect(queued)
         gateway.process.terminate()
         assert gateway.process.wait(REQUEST_HEAD_SECONDS - 2) == 0

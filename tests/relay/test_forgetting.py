@@ -26,6 +26,18 @@ OTHER = "Quite another answer, which shares no words with the first one at all."
 TOOLS = [{"name": "Write", "input_schema": {"type": "object"}}]
 
 
+def half_of_the_rest(request):
+    play = goes_on_with(ANSWER)(request)
+    return type(play)(play.steps[:60], "reset")
+
+
+def falls_silent():
+    """A link that works for its first 3 s."""
+    if trio.current_time():
+        return Mishap("silence", bytes_up=0)
+    return Mishap("silence", seconds=3)
+
+
 @pytest.mark.parametrize("down_for", [0, 60])
 async def test_after_a_restart_the_answer_is_resumed(autojump_clock, down_for):
     async with open_pair("gemini", SLOWLY, goes_on_with(ANSWER)) as pair:
@@ -104,10 +116,6 @@ async def test_nor_is_one_that_was_begun_under_the_same_id(autojump_clock):
 
 
 async def test_a_far_restart_of_a_resumed_answer_loses_no_first_half(autojump_clock):
-    def half_of_the_rest(request):
-        play = goes_on_with(ANSWER)(request)
-        return type(play)(play.steps[:60], "reset")
-
     plays = SLOWLY, half_of_the_rest, says(OTHER), says(OTHER), says(ANSWER)
     async with open_pair("gemini", *plays) as pair:
         pair.at(30.5, pair.restart_far)
@@ -120,10 +128,6 @@ async def test_a_far_restart_of_a_resumed_answer_loses_no_first_half(autojump_cl
 async def test_a_far_resume_of_a_resumed_answer_doubles_nothing(
     autojump_clock, dialect
 ):
-    def half_of_the_rest(request):
-        play = goes_on_with(ANSWER)(request)
-        return type(play)(play.steps[:60], "reset")
-
     plays = SLOWLY, half_of_the_rest, goes_on_with(ANSWER)
     async with open_pair(dialect, *plays) as pair:
         pair.at(30.5, pair.restart_far)
@@ -229,13 +233,8 @@ async def test_a_client_that_leaves_in_an_outage_is_missed_when_the_link_is_back
 
 
 async def test_the_close_does_not_wait_for_a_farewell(autojump_clock):
-    def link():
-        if trio.current_time():
-            return Mishap("silence", bytes_up=0)
-        return Mishap("silence", seconds=3)
-
     near = "[timeouts]\ntotal = 20"
-    async with open_pair("gemini", SLOWLY, mishaps=link, near=near) as pair:
+    async with open_pair("gemini", SLOWLY, mishaps=falls_silent, near=near) as pair:
         seen = await pair.send(question())
         assert "incomplete" in seen.text and seen.closed
         assert trio.current_time() == 20
@@ -243,14 +242,9 @@ async def test_the_close_does_not_wait_for_a_farewell(autojump_clock):
 
 
 async def test_nor_does_the_rest_for_a_client_that_is_behind(autojump_clock):
-    def link():
-        if trio.current_time():
-            return Mishap("silence", bytes_up=0)
-        return Mishap("silence", seconds=3)
-
     large = says(*["word " * 10_000] * 200, every=0.2)
     near = "[timeouts]\ntotal = 20"
-    async with open_pair("gemini", large, mishaps=link, near=near) as pair:
+    async with open_pair("gemini", large, mishaps=falls_silent, near=near) as pair:
         with closing(Wire(pair.connect(pair.near.handle))) as wire:
             wire.write(request_bytes(question(max_tokens=10**7)))
             await trio.sleep(21)
