@@ -23,7 +23,7 @@ VERY_MANY = 128  # with more a surge lasts, even if none arrives
 LULL_SECONDS = 0.2
 TICK_SECONDS = 15
 _TIDYINGS = 8  # by the last, the surge's idle connections and held replies have gone
-# A request leaves no cycles, so a collection finds next to nothing. With these for
+# A request leaves few cycles, so a collection finds next to nothing. With these for
 # `gc.set_threshold`, a surge of 5,000 streams spends a third as long in them.
 _SURGE_THRESHOLDS = (50_000, 0, 100)
 
